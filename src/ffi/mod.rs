@@ -21,6 +21,8 @@ mod guard;
 mod onnxruntime;
 mod raw;
 mod rt;
+#[cfg(test)]
+mod schedules;
 mod soc_name;
 
 pub use aclalloc::*;

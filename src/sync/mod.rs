@@ -4,14 +4,16 @@
 //! its waiters in a process-wide table leaves a forked child with entries for threads that it does
 //! not have.
 
-#[cfg(test)]
-mod schedules;
 mod spin;
+#[cfg(test)]
+mod turns;
 
 pub(crate) use std::sync::MutexGuard;
 use std::sync::PoisonError;
 
 pub(crate) use self::spin::{SpinGuard, SpinLock};
+#[cfg(test)]
+pub(crate) use self::turns::taking_turns;
 
 /// A mutex that ignores poisoning: a panic fails one call, not every later one.
 #[derive(Debug, Default)]
@@ -25,7 +27,7 @@ impl<T> Mutex<T> {
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         #[cfg(test)]
-        if let Some(guard) = schedules::lock_in_turn(|| self.0.try_lock().ok()) {
+        if let Some(guard) = turns::lock_in_turn(|| self.0.try_lock().ok()) {
             return guard;
         }
         self.0.lock().unwrap_or_else(PoisonError::into_inner)

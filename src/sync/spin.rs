@@ -40,7 +40,7 @@ impl<T> SpinLock<T> {
     #[inline(always)]
     pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
         #[cfg(test)]
-        if let Some(guard) = super::schedules::lock_in_turn(|| self.try_lock()) {
+        if let Some(guard) = super::turns::lock_in_turn(|| self.try_lock()) {
             return guard;
         }
         self.try_lock().unwrap_or_else(|| self.wait())

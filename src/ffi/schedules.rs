@@ -6,37 +6,18 @@
 
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each call passes live handles and blocks")]
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::time::Duration;
 
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
 
-use crate::ffi::*;
+use super::*;
+use crate::sync::taking_turns;
 
 const MIB: usize = 1 << 20;
 const SCHEDULES: usize = 150;
 const ALLOCATORS: [&CStr; 2] = [c"allocator=pool", c"allocator=direct"];
-
-thread_local! {
-    static IS_EXPLORING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// `None` outside an exploration.
-pub(super) fn lock_in_turn<G>(try_lock: impl Fn() -> Option<G>) -> Option<G> {
-    if !IS_EXPLORING.get() || std::thread::panicking() {
-        return None;
-    }
-    thread::sleep(Duration::ZERO);
-    loop {
-        match try_lock() {
-            Some(guard) => return Some(guard),
-            None => thread::yield_now(),
-        }
-    }
-}
 
 fn explore(scenario: impl Fn() + Copy + Send + Sync + 'static) {
     assert_eq!(aclrtSetDevice(0), 0);
@@ -45,11 +26,7 @@ fn explore(scenario: impl Fn() + Copy + Send + Sync + 'static) {
         assert_eq!(free(allocate(1, stream), stream), 0);
         destroy(stream);
     });
-    let scenario = move || {
-        IS_EXPLORING.set(true);
-        scenario();
-        IS_EXPLORING.set(false);
-    };
+    let scenario = move || taking_turns(scenario);
     let mut config = Config::new();
     config.stack_size = MIB;
     Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), config.clone()).run(scenario);
