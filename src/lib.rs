@@ -7,6 +7,7 @@ mod error;
 mod exit;
 pub mod ffi;
 mod foreign;
+mod guard;
 mod logging;
 mod placement;
 mod process;

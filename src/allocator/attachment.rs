@@ -9,6 +9,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::callbacks::BUILT_IN;
 use super::direct::Tally;
 use super::insight::{Origin, debug};
 use super::memory::DeviceMemory;
@@ -60,9 +61,8 @@ pub(super) struct Terms {
     pub(super) tally: Arc<Tally>,
 }
 
-/// Registers a built-in allocator in place of whatever the stream has. `callbacks` are the
-/// built-in functions, with any object.
-pub(crate) fn attach(stream: Stream, settings: &AttachSettings, callbacks: Callbacks) -> Result<()> {
+/// Registers a built-in allocator in place of whatever the stream has.
+pub(crate) fn attach(stream: Stream, settings: &AttachSettings) -> Result<()> {
     let tag = match &settings.tag {
         Some(name) => TagId::named(name)?,
         None if settings.of_tag != TagSettings::default() => {
@@ -71,14 +71,14 @@ pub(crate) fn attach(stream: Stream, settings: &AttachSettings, callbacks: Callb
         None => TagId::NONE,
     };
     control::with_tag_settings(tag, settings.of_tag, Some(stream.device), || {
-        bind(stream, settings, tag, callbacks, Existing::Replace)
+        bind(stream, settings, tag, Existing::Replace)
     })
 }
 
 /// Attaches the pool, unless the stream has an allocator by now.
-pub(crate) fn attach_if_vacant(stream: Stream, callbacks: Callbacks) -> Result<()> {
+pub(crate) fn attach_if_vacant(stream: Stream) -> Result<()> {
     startup::start(DeviceMemory::of(stream.device))?;
-    bind(stream, &AttachSettings::default(), TagId::NONE, callbacks, Existing::Keep)
+    bind(stream, &AttachSettings::default(), TagId::NONE, Existing::Keep)
 }
 
 /// What becomes of the allocator that a stream has already.
@@ -88,13 +88,7 @@ enum Existing {
     Replace,
 }
 
-fn bind(
-    stream: Stream,
-    settings: &AttachSettings,
-    tag: TagId,
-    callbacks: Callbacks,
-    existing: Existing,
-) -> Result<()> {
+fn bind(stream: Stream, settings: &AttachSettings, tag: TagId, existing: Existing) -> Result<()> {
     let raw = stream.raw;
     let object = Object::new(settings, tag != TagId::NONE, raw);
     let id = stream.identify()?.unwrap_or(StreamId::Attached(object.0));
@@ -105,7 +99,7 @@ fn bind(
         let is_pooled = settings.allocator == AllocatorKind::Pool && !raw.is_special();
         // All that can fail comes before the old attachment ends.
         let heap = is_pooled.then(|| Seat { stream, id, tag, graph: None }.heap()).transpose()?;
-        let descriptor = descriptor::create(callbacks.into())?;
+        let descriptor = descriptor::create(BUILT_IN.into())?;
         let ended = attachments.end(raw).inspect_err(|_| descriptor::discard(descriptor))?;
         let (object, hold) = match heap {
             Some(heap) => {
@@ -117,7 +111,7 @@ fn bind(
             None => (object, Hold::Promise(Promise::new(stream))),
         };
 
-        let callbacks = Callbacks { object: object.0, ..callbacks };
+        let callbacks = Callbacks { object: object.0, ..BUILT_IN };
         descriptor::edit(descriptor.address, |fields| {
             *fields = callbacks.into();
             Ok(())

@@ -11,6 +11,7 @@ mod account;
 mod allocation;
 mod attachment;
 pub(crate) mod blocks;
+mod callbacks;
 mod control;
 mod detours;
 mod direct;
@@ -51,9 +52,7 @@ pub(crate) use insight::snapshot;
 pub use insight::{check_blocks, metrics};
 use memory::{DeviceMemory, Patience};
 pub(crate) use owner::{free, note_failed_free, record_stream, try_free};
-pub(crate) use request::{
-    allocate, allocate_or_fall_back, allocate_unattached, try_allocate, try_allocate_on_legacy,
-};
+pub(crate) use request::{allocate_or_fall_back, allocate_unattached, try_allocate, try_allocate_on_legacy};
 pub use shortage::{PressureCallback, Shortage, add_pressure_callback, remove_pressure_callback};
 pub(crate) use startup::note_use;
 pub use stats::{reset_peaks, stat, tag_stat};

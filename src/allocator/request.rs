@@ -63,7 +63,7 @@ fn try_local(object: Object, special: Option<Stream>, size: usize) -> Option<Blo
 
 /// Allocates `size` bytes, which are not 0, from an attachment, at `hint` if that is free.
 /// `stream` is its stream, if the caller knows it.
-pub(crate) fn allocate(
+pub(super) fn allocate(
     object: usize,
     stream: Option<Stream>,
     size: usize,

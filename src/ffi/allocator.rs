@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 
-use super::guard::{guard, guard_or};
 use super::raw::{required, write_optional};
 use super::{
     aclError, aclrtAllocator, aclrtAllocatorAddr, aclrtAllocatorBlock, aclrtAllocatorDesc, aclrtStream,
@@ -10,6 +9,7 @@ use super::{
 use crate::allocator;
 use crate::device::RawStream;
 use crate::error::{Error, Result};
+use crate::guard::{guard, guard_or};
 use crate::registry;
 use crate::registry::descriptor::{self, Fields};
 

@@ -4,9 +4,9 @@ use std::ffi::c_void;
 use std::ptr;
 
 use super::aclError;
-use super::guard::{guard, guard_or};
 use super::raw::required;
 use crate::error::{ErrorCode, Result};
+use crate::guard::{guard, guard_or};
 use crate::process::PerProcess;
 use crate::runtime::handles::{Handles, new_handle};
 

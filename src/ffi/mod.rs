@@ -10,14 +10,10 @@
 mod aclalloc;
 mod allocator;
 mod base;
-mod built_in;
-mod callbacks;
 mod data_buffer;
 mod data_types;
 mod error_codes;
-mod error_text;
 mod foreign_codes;
-mod guard;
 mod onnxruntime;
 mod raw;
 mod rt;

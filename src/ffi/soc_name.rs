@@ -4,8 +4,8 @@ use std::ffi::{CString, c_char};
 
 use once_cell::race::OnceBox;
 
-use super::guard::guard_or;
 use crate::device;
+use crate::guard::guard_or;
 
 /// Returns the name of device 0, such as "NVIDIA H100" or "Host", or NULL on failure. The text is static.
 #[unsafe(no_mangle)]

@@ -8,10 +8,9 @@ use once_cell::race::OnceBox;
 use crate::allocator::{self, Stream};
 use crate::config::AttachSettings;
 use crate::ffi::allocator::stream_key;
-use crate::ffi::callbacks::BUILT_IN;
-use crate::ffi::guard::{guard, guard_or};
 use crate::ffi::raw::{optional_str, required, required_str, write_optional};
 use crate::ffi::{aclError, aclrtStream};
+use crate::guard::{guard, guard_or};
 
 /// Changes process-wide settings, given as `"key=value,key=value"`: `backend=auto|cuda|host`,
 /// `limit=SIZE` and the others of the manual's page on settings.
@@ -47,7 +46,7 @@ pub unsafe extern "C" fn aclallocAttach(stream: aclrtStream, config: *const c_ch
         let raw = stream_key(stream)?;
         // SAFETY: the caller guarantees NULL or a string.
         let settings = AttachSettings::parse(unsafe { optional_str(config, "config") }?.unwrap_or_default())?;
-        allocator::attach(Stream::new(crate::device::of_stream(raw)?, raw), &settings, BUILT_IN)?;
+        allocator::attach(Stream::new(crate::device::of_stream(raw)?, raw), &settings)?;
         log::info!("aclallocAttach: attached a built-in allocator to stream {stream:p}");
         Ok(())
     })

@@ -3,7 +3,7 @@
 use crate::allocator::{self, GraphPoolId};
 use crate::device;
 use crate::ffi::aclError;
-use crate::ffi::guard::guard;
+use crate::guard::guard;
 
 /// Announces that this thread is about to capture a graph on a device.
 ///

@@ -7,8 +7,8 @@ use std::thread::LocalKey;
 
 use crate::error::{Error, Result};
 use crate::ffi::aclError;
-use crate::ffi::guard::guard;
 use crate::ffi::raw::{required, write_optional};
+use crate::guard::guard;
 use crate::{allocator, runtime};
 
 thread_local! {

@@ -6,7 +6,7 @@ use log::LevelFilter;
 
 use crate::error::Error;
 use crate::ffi::aclError;
-use crate::ffi::guard::guard;
+use crate::guard::guard;
 use crate::logging::{self, Sink};
 
 /// Nothing is logged.

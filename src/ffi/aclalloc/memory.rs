@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_void};
 
 use crate::allocator::blocks;
-use crate::ffi::guard::guard;
 use crate::ffi::raw::{required, write_optional};
 use crate::ffi::{aclError, aclrtAllocatorAddr, aclrtAllocatorBlock, aclrtStream};
+use crate::guard::guard;
 use crate::runtime::dispatch;
 
 /// Allocates device memory that work queued on `stream` from now on may use.

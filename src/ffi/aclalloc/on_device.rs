@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 
 use crate::device::RawStream;
-use crate::ffi::guard::{guard, guard_or, guard_or_throw};
 use crate::ffi::raw::required;
 use crate::ffi::{aclError, aclrtStream};
+use crate::guard::{guard, guard_or, guard_or_throw};
 use crate::runtime::dispatch::{self, Place};
 
 /// The device number of host memory that the CPU touches directly.

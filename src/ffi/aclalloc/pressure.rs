@@ -6,8 +6,8 @@ use std::ptr::null;
 use crate::allocator::{self, PressureCallback, Shortage};
 use crate::error::Error;
 use crate::ffi::aclError;
-use crate::ffi::guard::guard;
 use crate::foreign::call_catching;
+use crate::guard::guard;
 use crate::process::Inherited;
 
 /// Asked to free something, because a request for `size` bytes is about to fail. `tag` is the tag

@@ -6,8 +6,8 @@ use std::ptr::null;
 use crate::allocator::{self, Contents};
 use crate::error::Error;
 use crate::ffi::aclError;
-use crate::ffi::guard::{guard, guard_or};
 use crate::ffi::raw::{optional_str, required_str};
+use crate::guard::{guard, guard_or};
 
 /// For `aclallocSleep`: the blocks' bytes wait in the host's memory.
 pub const ACLALLOC_SLEEP_KEEP: u32 = 0;

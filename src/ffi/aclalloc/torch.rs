@@ -9,11 +9,10 @@ use super::on_device::place;
 use crate::allocator::{self, GraphPoolId};
 use crate::device::get_gpu;
 use crate::error::Error;
-use crate::ffi::callbacks::BUILT_IN;
-use crate::ffi::guard::{guard, guard_or, guard_or_else};
 use crate::ffi::raw::write_optional;
 use crate::ffi::{aclError, aclrtStream};
 use crate::foreign;
+use crate::guard::{guard, guard_or, guard_or_else};
 use crate::runtime::dispatch::{self, torch};
 
 static THROWS_TORCH_ERRORS: AtomicBool = AtomicBool::new(false);
@@ -41,11 +40,7 @@ pub unsafe extern "C-unwind" fn aclallocTorchAlloc(
 
 #[inline(never)]
 fn allocate_slowly(size: usize, device: c_int, stream: usize) -> usize {
-    guard_or_else(
-        "aclallocTorchAlloc",
-        || torch::allocate(size, device, stream, BUILT_IN),
-        |error| throw(error),
-    )
+    guard_or_else("aclallocTorchAlloc", || torch::allocate(size, device, stream), |error| throw(error))
 }
 
 #[cold]
@@ -104,7 +99,7 @@ pub extern "C" fn aclallocTorchEmptyCache() {
 /// The stream must live until the block is freed or the stream is given to `aclallocTorchDetach`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclallocTorchRecordStream(ptr: *mut c_void, stream: aclrtStream) {
-    guard("aclallocTorchRecordStream", || torch::record_stream(ptr as usize, stream as usize, BUILT_IN));
+    guard("aclallocTorchRecordStream", || torch::record_stream(ptr as usize, stream as usize));
 }
 
 /// PyTorch's `set_base_alloc_fn` hook: the start and the size of the block that holds `ptr`. Any

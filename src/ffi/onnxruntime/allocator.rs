@@ -16,7 +16,7 @@ use crate::allocator;
 use crate::device::RawStream;
 use crate::error::{Error, Result};
 use crate::ffi::ACLALLOC_DEVICE_CPU;
-use crate::ffi::guard::{guard, guard_or_throw};
+use crate::guard::{guard, guard_or_throw};
 use crate::process::PerProcess;
 use crate::runtime::dispatch::{self, Place};
 use crate::sync::Mutex;

@@ -8,9 +8,9 @@ use super::{OrtAllocator, OrtApiBase};
 use crate::allocator;
 use crate::device;
 use crate::error::{Error, Result};
-use crate::ffi::guard::{guard, guard_or};
 use crate::ffi::raw::required;
 use crate::ffi::{aclError, aclrtStream};
+use crate::guard::{guard, guard_or};
 use crate::runtime::dispatch::{self, Place};
 
 /// The type of the CUDA provider's `gpu_external_alloc`.

@@ -8,9 +8,9 @@ use super::enums::*;
 use super::structs::*;
 use crate::device::Transfer;
 use crate::error::{Error, Result};
-use crate::ffi::guard::guard;
 use crate::ffi::raw::required;
 use crate::ffi::{aclError, aclrtStream};
+use crate::guard::guard;
 use crate::runtime::copy::CheckedCopy;
 use crate::runtime::locate::Place;
 

@@ -3,9 +3,9 @@
 use super::arguments::{deadline, non_null, store};
 use crate::device;
 use crate::error::{Error, ErrorCode};
-use crate::ffi::guard::guard;
 use crate::ffi::raw::required;
 use crate::ffi::{aclError, aclrtContext, aclrtStream};
+use crate::guard::guard;
 use crate::runtime::context::{self, Context, numbered_device};
 use crate::runtime::peers;
 

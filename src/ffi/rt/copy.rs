@@ -6,8 +6,8 @@ use super::arguments::non_null;
 use super::enums::*;
 use crate::device::{Rows, Transfer};
 use crate::error::{Error, Result};
-use crate::ffi::guard::guard;
 use crate::ffi::{aclError, aclrtStream};
+use crate::guard::guard;
 use crate::runtime::context::{Context, stream_to_use};
 use crate::runtime::copy::{self, CheckedCopy, Order};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::arguments::{deadline, non_null, store};
 use super::enums::*;
 use crate::error::{Error, Result};
-use crate::ffi::guard::guard;
 use crate::ffi::{aclError, aclrtEvent, aclrtStream};
+use crate::guard::guard;
 use crate::runtime::context::{Context, stream_to_use};
 use crate::runtime::event::{EVENTS, Event, EventKind, EventOptions};
 

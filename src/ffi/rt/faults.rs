@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use super::enums::*;
 use crate::error::Error;
 use crate::ffi::aclError;
-use crate::ffi::guard::guard;
 use crate::ffi::raw::required;
+use crate::guard::guard;
 use crate::runtime::context::numbered_device;
 
 /// The most ranges of damaged memory in one report.

@@ -9,7 +9,7 @@ use super::structs::aclrtMallocConfig;
 use crate::device::{Address, Pinning};
 use crate::error::{Error, Result};
 use crate::ffi::aclError;
-use crate::ffi::guard::guard;
+use crate::guard::guard;
 use crate::runtime::context::Context;
 use crate::runtime::memory::{self, HOST_PAGE, Space};
 use crate::runtime::registered::{self, Purpose};

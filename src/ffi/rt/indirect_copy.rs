@@ -10,8 +10,8 @@ use super::copy::check_fits;
 use super::enums::*;
 use crate::device::{Address, Transfer};
 use crate::error::{Error, Result};
-use crate::ffi::guard::guard;
 use crate::ffi::{aclError, aclrtStream};
+use crate::guard::guard;
 use crate::runtime::context::{Context, stream_to_use};
 use crate::runtime::copy::{CheckedCopy, Order};
 

@@ -8,9 +8,8 @@ use super::arguments::store;
 use super::enums::*;
 use crate::error::{Error, ErrorCode, Result};
 use crate::ffi::aclError;
-use crate::ffi::error_text::*;
-use crate::ffi::guard::*;
-use crate::ffi::raw::*;
+use crate::ffi::raw::{required, write_optional};
+use crate::guard::{guard, guard_or, last_runtime_code, take_error_text};
 use crate::runtime::init;
 
 /// The major version of the CANN interface that is offered.

@@ -8,8 +8,8 @@ use super::memory::is_ddr;
 use super::structs::*;
 use crate::device::{self, Access, Device};
 use crate::error::{Error, Result};
-use crate::ffi::guard::guard;
 use crate::ffi::{aclError, aclrtDrvMemHandle};
+use crate::guard::guard;
 use crate::runtime::context::current_device;
 use crate::runtime::pages;
 

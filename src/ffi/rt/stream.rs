@@ -6,10 +6,10 @@ use super::arguments::{deadline, non_null, store};
 use super::enums::*;
 use crate::device::LEAST_PRIORITY;
 use crate::error::{Error, ErrorCode, Result};
-use crate::ffi::guard::guard;
 use crate::ffi::raw::write_optional;
 use crate::ffi::{aclError, aclrtStream};
 use crate::foreign::call_catching;
+use crate::guard::guard;
 use crate::runtime::context::{self, Context, stream_to_use, stream_to_watch};
 
 /// A hint to spend more at creation and less at each launch. It is kept, and has no effect.

@@ -6,8 +6,8 @@ use super::arguments::{no_flags, non_null};
 use super::copy::{check_fits, in_order};
 use crate::device::Comparison;
 use crate::error::{Error, Result};
-use crate::ffi::guard::guard;
 use crate::ffi::{aclError, aclrtStream};
+use crate::guard::guard;
 use crate::runtime::context::stream_to_use;
 use crate::runtime::copy;
 

@@ -8,7 +8,7 @@ use super::{Place, current_gpu, slots};
 use crate::allocator::{self, blocks};
 use crate::device::{self, Address, RawStream};
 use crate::error::Result;
-use crate::registry::{self, Callbacks, Entry};
+use crate::registry::{self, Entry};
 
 /// The warm allocation. `None` means only that [`allocate`] must decide.
 #[inline(always)]
@@ -33,14 +33,13 @@ pub(crate) fn try_free(address: Address) -> bool {
     slots::find(address).is_some_and(|handle| allocator::try_free(handle, None))
 }
 
-/// `built_in` are the built-in allocators' callbacks.
-pub(crate) fn allocate(size: usize, device: i32, stream: usize, built_in: Callbacks) -> Result<Address> {
+pub(crate) fn allocate(size: usize, device: i32, stream: usize) -> Result<Address> {
     if size == 0 {
         return Ok(0);
     }
     let place = on_gpu(device, stream)?;
     if is_unknown(stream) {
-        adopt(place, built_in)?;
+        adopt(place)?;
     }
     super::allocate(size, place)
 }
@@ -59,7 +58,7 @@ pub(crate) fn free(address: Address, device: i32, stream: usize) -> Result<()> {
 }
 
 /// Ignores a pointer that is not ours, such as one that came through DLPack.
-pub(crate) fn record_stream(address: Address, stream: usize, built_in: Callbacks) -> Result<()> {
+pub(crate) fn record_stream(address: Address, stream: usize) -> Result<()> {
     let device = match pointers::get(address) {
         Some(Owned::BuiltIn(handle)) => blocks::find(handle).map(blocks::Found::device),
         Some(Owned::User(block)) => Some(block.stream.device),
@@ -72,7 +71,7 @@ pub(crate) fn record_stream(address: Address, stream: usize, built_in: Callbacks
         return on(device.ordinal()).and_then(|()| on(current_gpu()?));
     }
     super::record_stream(address, stream)?;
-    if is_unknown(stream) { adopt(stream.into(), built_in) } else { Ok(()) }
+    if is_unknown(stream) { adopt(stream.into()) } else { Ok(()) }
 }
 
 /// The start and size of the block that holds `address`.
@@ -99,6 +98,6 @@ fn is_unknown(stream: usize) -> bool {
     stream != 0 && !RawStream(stream).is_special() && registry::get(RawStream(stream)).is_none()
 }
 
-fn adopt(place: Place, built_in: Callbacks) -> Result<()> {
-    allocator::attach_if_vacant(place.resolve()?.0, built_in)
+fn adopt(place: Place) -> Result<()> {
+    allocator::attach_if_vacant(place.resolve()?.0)
 }

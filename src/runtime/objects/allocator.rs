@@ -21,6 +21,12 @@ impl Stream {
 }
 
 impl Allocator {
+    /// A built-in allocator on a stream of its own, with settings as for [`Stream::attach`].
+    pub fn built_in(device: Device, settings: &str) -> Result<Self> {
+        let stream = Stream::new(device)?;
+        stream.attach(settings).map(|()| Self { stream })
+    }
+
     /// Your own allocator, on a stream of its own.
     pub fn custom(device: Device, allocator: impl Allocate) -> Result<Self> {
         let stream = Stream::new(device)?;

@@ -6,7 +6,7 @@ use crate::allocator;
 use crate::config::AttachSettings;
 use crate::device::RawStream;
 use crate::error::{Error, Result};
-use crate::registry::{self, Callbacks};
+use crate::registry;
 use crate::runtime::log_failed_release;
 
 /// Unregisters when dropped, unless something else has taken its place.
@@ -17,11 +17,13 @@ pub(super) struct Registration {
 }
 
 impl Stream {
-    /// `callbacks` are the built-in allocators' own.
-    pub(crate) fn attach_with(&self, settings: &str, callbacks: Callbacks) -> Result<()> {
+    /// Makes a built-in allocator the stream's, in place of any other, until this object is dropped.
+    ///
+    /// `settings` is empty for the pool, or a string such as `"allocator=direct,quiet=on"`.
+    pub fn attach(&self, settings: &str) -> Result<()> {
         let settings = AttachSettings::parse(settings)?;
         let stream = allocator::Stream::new(self.device().0, self.raw());
-        self.replace_registration(None, || allocator::attach(stream, &settings, callbacks))
+        self.replace_registration(None, || allocator::attach(stream, &settings))
     }
 
     /// Registers a copy of a descriptor.

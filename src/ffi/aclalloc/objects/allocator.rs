@@ -3,9 +3,9 @@
 use std::ffi::c_char;
 
 use super::references::{get, give, release};
-use crate::ffi::guard::guard;
 use crate::ffi::raw::{optional_str, required};
 use crate::ffi::{aclError, aclrtAllocatorDesc};
+use crate::guard::guard;
 use crate::runtime::objects::{Allocator, Device, Stream};
 
 /// Never defined: a handle is not an address.

@@ -5,9 +5,9 @@ use std::ffi::c_void;
 use super::aclallocAllocator;
 use super::references::{get, give, release};
 use crate::ffi::aclError;
-use crate::ffi::guard::guard;
 use crate::ffi::raw::write_optional;
 use crate::foreign::call_catching;
+use crate::guard::guard;
 use crate::runtime::objects::{Buffer, Device};
 
 /// Never defined: a handle is not an address.

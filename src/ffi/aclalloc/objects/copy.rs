@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::references::get;
 use super::{aclallocBuffer, aclallocStream};
 use crate::ffi::aclError;
-use crate::ffi::guard::guard;
+use crate::guard::guard;
 use crate::runtime::objects::Direction;
 
 /// Copies `size` bytes of host memory into a buffer at `offset`, in the stream's turn. With pinned

@@ -2,9 +2,9 @@
 
 use super::aclallocStream;
 use super::references::{get, give, release};
-use crate::ffi::guard::guard;
 use crate::ffi::raw::{required, write_optional};
 use crate::ffi::{aclError, aclrtEvent};
+use crate::guard::guard;
 use crate::runtime::objects::{Device, Event};
 
 /// Never defined: a handle is not an address.

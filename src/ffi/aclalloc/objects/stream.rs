@@ -5,10 +5,10 @@ use std::ffi::c_void;
 use super::references::{get, give, release};
 use super::{aclallocAllocator, aclallocBuffer, aclallocEvent};
 use crate::error::{Error, ErrorCode, Result};
-use crate::ffi::guard::guard;
 use crate::ffi::raw::{required, write_optional};
 use crate::ffi::{aclError, aclrtStream};
 use crate::foreign::call_catching;
+use crate::guard::guard;
 use crate::runtime::objects::{Buffer, Device, Stream};
 
 /// Never defined: a handle is not an address.

@@ -6,15 +6,16 @@ use std::ffi::c_void;
 use std::panic::catch_unwind;
 use std::ptr::null_mut;
 
-use super::guard::{guard, guard_or};
-use crate::allocator::{self, blocks};
+use super::{blocks, owner, request};
+use crate::guard::{guard, guard_or};
 use crate::registry::Callbacks;
 
+/// With no object yet.
 pub(super) const BUILT_IN: Callbacks = Callbacks { object: 0, alloc, free, advise: Some(advise), get_addr };
 
 extern "C-unwind" fn alloc(object: *mut c_void, size: usize) -> *mut c_void {
     let object = object as usize;
-    match catch_unwind(|| allocator::try_allocate(object, size)) {
+    match catch_unwind(|| request::try_allocate(object, size)) {
         Ok(Some(block)) => block.handle() as *mut c_void,
         _ => alloc_slowly(object, size, None),
     }
@@ -30,7 +31,7 @@ extern "C-unwind" fn advise(object: *mut c_void, size: usize, address: *mut c_vo
 
 extern "C-unwind" fn free(_object: *mut c_void, block: *mut c_void) {
     let block = block as usize;
-    if !matches!(catch_unwind(|| allocator::try_free(block, None)), Ok(true)) {
+    if !matches!(catch_unwind(|| owner::try_free(block, None)), Ok(true)) {
         free_slowly(block);
     }
 }
@@ -49,7 +50,7 @@ fn alloc_slowly(object: usize, size: usize, hint: Option<usize>) -> *mut c_void 
         return null_mut();
     }
     guard_or("alloc callback", null_mut(), || {
-        allocator::allocate(object, None, size, hint).map(|block| block.handle() as *mut c_void)
+        request::allocate(object, None, size, hint).map(|block| block.handle() as *mut c_void)
     })
 }
 
@@ -58,7 +59,7 @@ fn alloc_slowly(object: usize, size: usize, hint: Option<usize>) -> *mut c_void 
 fn free_slowly(block: usize) {
     if block != 0 {
         guard("free callback", || {
-            allocator::free(block, None).inspect_err(|error| allocator::note_failed_free(block, error))
+            owner::free(block, None).inspect_err(|error| owner::note_failed_free(block, error))
         });
     }
 }

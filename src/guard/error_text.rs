@@ -51,7 +51,7 @@ fn append_capped(text: &mut String, line: &str) {
 }
 
 /// Returns and clears this thread's error text: NULL if there is none.
-pub(super) fn take_error_text() -> *const c_char {
+pub(crate) fn take_error_text() -> *const c_char {
     let take = |text: &RefCell<ErrorText>| {
         let text = &mut *text.borrow_mut();
         if text.unread.is_empty() {
@@ -65,6 +65,6 @@ pub(super) fn take_error_text() -> *const c_char {
 }
 
 /// This thread's last runtime error number, or 0.
-pub(super) fn last_runtime_code(clear: bool) -> c_int {
+pub(crate) fn last_runtime_code(clear: bool) -> c_int {
     if clear { LAST_RUNTIME_CODE.take() } else { LAST_RUNTIME_CODE.get() }
 }

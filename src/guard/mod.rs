@@ -1,16 +1,19 @@
 //! The border with C: no panic crosses it, and every failure leaves a number and a text.
 
+mod error_text;
+
 use std::any::Any;
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::error_text::remember;
+use self::error_text::remember;
+pub(crate) use self::error_text::{last_runtime_code, take_error_text};
 use crate::error::{Error, ErrorCode, Result};
 use crate::{foreign, logging};
 
 /// Runs the body of an export that returns an error number.
 #[inline]
-pub(super) fn guard(function: &str, body: impl FnOnce() -> Result<()>) -> c_int {
+pub(crate) fn guard(function: &str, body: impl FnOnce() -> Result<()>) -> c_int {
     match catching(body) {
         Ok(()) => 0,
         Err(error) => report(function, &error),
@@ -19,19 +22,19 @@ pub(super) fn guard(function: &str, body: impl FnOnce() -> Result<()>) -> c_int 
 
 /// Runs the body of an export that returns `on_failure` instead of an error number.
 #[inline]
-pub(super) fn guard_or<T>(function: &str, on_failure: T, body: impl FnOnce() -> Result<T>) -> T {
+pub(crate) fn guard_or<T>(function: &str, on_failure: T, body: impl FnOnce() -> Result<T>) -> T {
     guard_or_else(function, body, |_| on_failure)
 }
 
 /// Runs the body of an `extern "C-unwind"` export whose caller expects `std::bad_alloc`.
 #[inline]
-pub(super) fn guard_or_throw<T>(function: &str, body: impl FnOnce() -> Result<T>) -> T {
+pub(crate) fn guard_or_throw<T>(function: &str, body: impl FnOnce() -> Result<T>) -> T {
     guard_or_else(function, body, |error| foreign::throw_bad_alloc(&format!("aclalloc: {error}")))
 }
 
 /// Runs the body of an export. `on_failure` runs outside the panic guard, so it may throw.
 #[inline]
-pub(super) fn guard_or_else<T>(
+pub(crate) fn guard_or_else<T>(
     function: &str,
     body: impl FnOnce() -> Result<T>,
     on_failure: impl FnOnce(&Error) -> T,
@@ -66,14 +69,15 @@ fn report(function: &str, error: &Error) -> c_int {
 
 #[cfg(test)]
 mod tests {
+    use std::ffi::CStr;
+
+    use super::error_text::MAX_ERROR_TEXT;
     use super::*;
-    use crate::ffi::error_text::{MAX_ERROR_TEXT, last_runtime_code, take_error_text};
-    use crate::ffi::raw::optional_str;
 
     fn read_text() -> Option<String> {
         let text = take_error_text();
-        // SAFETY: the pointer is NULL or valid until the next read.
-        unsafe { optional_str(text, "text") }.unwrap().map(str::to_owned)
+        // SAFETY: a pointer that is not NULL is a string until the next read.
+        (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_str().unwrap().to_owned())
     }
 
     #[test]
