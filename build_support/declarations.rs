@@ -26,7 +26,7 @@ impl Declarations {
             files.sort();
             return files.iter().try_for_each(|file| self.read(file));
         }
-        if !path.exists() || path.extension().is_none_or(|extension| extension != "rs") {
+        if path.extension().is_none_or(|extension| extension != "rs") {
             return Ok(());
         }
         let file = syn::parse_file(&fs::read_to_string(path)?)

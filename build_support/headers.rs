@@ -60,7 +60,14 @@ const HEADERS: &[Header] = &[
     Header {
         path: "acl/acl_base_rt.h",
         summary: "Handle types, general error numbers, data types, data buffers and the chip's name.",
-        sources: &["base.rs", "foreign_codes/general.rs", "data_types", "data_buffer.rs", "soc_name.rs"],
+        sources: &[
+            "base/types.rs",
+            "base/codes.rs",
+            "base/unused_codes.rs",
+            "base/data_types",
+            "base/data_buffer.rs",
+            "base/soc_name.rs",
+        ],
         system_includes: &["stddef.h", "stdint.h"],
         includes: &[],
         preamble: Some(BASE_PREAMBLE),
@@ -68,7 +75,7 @@ const HEADERS: &[Header] = &[
     Header {
         path: "acl/error_codes/rt_error_codes.h",
         summary: "The runtime's error numbers.",
-        sources: &["error_codes.rs", "foreign_codes/runtime.rs"],
+        sources: &["rt_error_codes"],
         system_includes: &["stddef.h"],
         ..INCLUDES_ONLY
     },

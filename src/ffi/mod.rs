@@ -1,5 +1,7 @@
 //! The C interface. Every export checks its arguments, calls the safe core and maps the error.
 //!
+//! Each module that is re-exported here becomes one header: see `build_support/headers.rs`.
+//!
 //! # Safety
 //!
 //! A pointer passed to an `unsafe` function is NULL or valid for what the function does with it, and
@@ -10,24 +12,16 @@
 mod aclalloc;
 mod allocator;
 mod base;
-mod data_buffer;
-mod data_types;
-mod error_codes;
-mod foreign_codes;
 mod onnxruntime;
 mod raw;
 mod rt;
+mod rt_error_codes;
 #[cfg(test)]
 mod schedules;
-mod soc_name;
 
 pub use aclalloc::*;
 pub use allocator::*;
 pub use base::*;
-pub use data_buffer::*;
-pub use data_types::*;
-pub use error_codes::*;
-pub use foreign_codes::*;
 pub use onnxruntime::*;
 pub use rt::*;
-pub use soc_name::*;
+pub use rt_error_codes::*;

@@ -1,4 +1,4 @@
-//! CANN's other runtime error numbers.
+//! The runtime's error numbers of the parts of CANN that are left out.
 
 use crate::ffi::aclError;
 

@@ -1,4 +1,4 @@
-//! CANN's other general error numbers.
+//! The general error numbers of the parts of CANN that are left out.
 
 use crate::ffi::aclError;
 

@@ -1,6 +1,10 @@
-//! The runtime's error numbers.
+//! The runtime's error numbers, of `acl/error_codes/rt_error_codes.h`.
 
-use super::base::aclError;
+mod unused;
+
+pub use unused::*;
+
+use super::aclError;
 
 /// The call succeeded.
 pub const ACL_RT_SUCCESS: aclError = 0;

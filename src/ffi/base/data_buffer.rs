@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::ptr;
 
 use super::aclError;
-use super::raw::required;
 use crate::error::{ErrorCode, Result};
+use crate::ffi::raw::required;
 use crate::guard::{guard, guard_or};
 use crate::process::PerProcess;
 use crate::runtime::handles::{Handles, new_handle};
