@@ -1,6 +1,7 @@
 //! CANN's external-allocator interface and a stream-ordered memory pool, on CUDA or the host.
 
 mod allocator;
+mod common;
 mod config;
 mod device;
 mod error;
@@ -42,7 +43,7 @@ pub unsafe fn sleep(device: i32, tag: Option<&str>, contents: Contents) -> Resul
 pub mod internal {
     pub use crate::config::command_line::{SettingsInForce, SplitSettings, settings_in_force};
     pub use crate::foreign::call_catching;
-    pub use crate::logging::{escape_controls, init as init_logging};
+    pub use crate::logging::init as init_logging;
 }
 
 /// Runs the manual's Rust example as a test.

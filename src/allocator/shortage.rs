@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::account::is_over_budget;
 use super::memory::{DeviceMemory, is_refusal};
 use super::tag::TagId;
+use crate::common::text::rounded_size;
 use crate::error::{Error, Result};
 use crate::process::Inherited;
 
@@ -175,11 +176,9 @@ struct Bytes(usize);
 impl std::fmt::Display for Bytes {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{} bytes", self.0)?;
-        match [(30, "GiB"), (20, "MiB")].into_iter().find(|(shift, _)| self.0 >> shift > 0) {
-            Some((shift, unit)) => {
-                write!(formatter, " [{:.1} {unit}]", self.0 as f64 / (1u64 << shift) as f64)
-            }
-            None => Ok(()),
+        if self.0 >= 1 << 20 {
+            write!(formatter, " [{}]", rounded_size(self.0 as u64, 1))?;
         }
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use std::ffi::{CStr, CString};
 
 use super::detours;
 use super::table::Table;
+use crate::common::text::quoted;
 use crate::config::TagSettings;
 use crate::error::{Error, Result};
 use crate::process::Inherited;
@@ -63,8 +64,8 @@ impl TagId {
 
     pub(super) fn find(name: &str) -> Result<Self> {
         BY_NAME.with(|by_name| by_name.get(name).copied()).ok_or_else(|| {
-            let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
-            Error::invalid(format!("there is no tag {name:?}; pass NULL for all blocks"))
+            let name = quoted(name, MAX_NAME_BYTES);
+            Error::invalid(format!("there is no tag {name}; pass NULL for all blocks"))
         })
     }
 

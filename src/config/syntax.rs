@@ -1,8 +1,8 @@
 //! The one grammar of settings, `key=value,key=value`, and the table of keys.
 
+use crate::common::text::quoted;
 use crate::error::{Error, Result};
 
-/// Longer quotations are cut, so that a file passed by mistake does not become the message.
 const MAX_QUOTED_CHARS: usize = 80;
 /// A typo further than this from every key gets the list of keys instead of a guess.
 const MAX_TYPO_DISTANCE: usize = 2;
@@ -119,9 +119,7 @@ impl<'a> Setting<'a> {
 }
 
 fn bad_setting(text: &str, reason: &str) -> Error {
-    let quoted: String = text.chars().take(MAX_QUOTED_CHARS).collect();
-    let ellipsis = if quoted.len() < text.len() { "..." } else { "" };
-    Error::invalid(format!("bad setting {quoted:?}{ellipsis}: {reason}"))
+    Error::invalid(format!("bad setting {}: {reason}", quoted(text, MAX_QUOTED_CHARS)))
 }
 
 fn normalized(word: &str) -> String {

@@ -2,18 +2,19 @@
 //!
 //! A Rust program that has installed a logger keeps it, and its level.
 
-mod descriptor;
 mod environment;
+mod write;
 
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, ptr};
 
-pub(crate) use descriptor::write_all;
 use environment::Preferences;
 use log::{Level, LevelFilter, Log, Metadata, Record};
+pub(crate) use write::write_all;
 
+use crate::common::text::escape_controls;
 use crate::error::{Error, Result};
 use crate::foreign::call_catching;
 use crate::process::Inherited;
@@ -134,28 +135,5 @@ fn emit(level: Level, message: &str) {
             print(Level::Error, &format!("the log callback threw: {}", escape_controls(&thrown)));
         }
         None => print(level, &message),
-    }
-}
-
-/// Keeps a message on one line, and a user's text in it from steering a terminal.
-pub fn escape_controls(message: &str) -> String {
-    let mut escaped = String::with_capacity(message.len());
-    for character in message.chars() {
-        if character.is_control() {
-            escaped.extend(character.escape_debug());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_control_characters_are_escaped() {
-        assert_eq!(escape_controls("a\n\x1b[2J\0\u{9b} \"é\""), r#"a\n\u{1b}[2J\0\u{9b} "é""#);
     }
 }

@@ -1,10 +1,13 @@
 //! Snapshots, which also hold the blocks of users' allocators that only this layer knows.
 
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use super::dispatch;
-use crate::error::Result;
-use crate::{allocator, trace};
+use crate::allocator;
+use crate::common::draft;
+use crate::error::{Error, ErrorCode, Result};
+use crate::logging::write_all;
 
 /// The live blocks of every device in use, and the events that the `history` setting has kept, as
 /// JSON with a format version. It makes no driver call.
@@ -14,5 +17,7 @@ pub fn snapshot() -> String {
 
 /// Writes a [`snapshot`] to a file. If that fails, a file that was there stays as it was.
 pub fn write_snapshot(path: impl AsRef<Path>) -> Result<()> {
-    trace::snapshot::save(path.as_ref(), &snapshot())
+    let (path, text) = (path.as_ref(), snapshot());
+    draft::replace(path, |file| write_all(file.as_raw_fd(), text.as_bytes()))
+        .map_err(|error| Error::new(ErrorCode::INVALID_FILE, format!("{path:?} cannot be written: {error}")))
 }

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use super::Event;
-use crate::logging::escape_controls;
+use crate::common::text::escape_controls;
 use crate::placement::Spreading;
 
 /// The columns are also the format's version: later ones may only be added at the end.

@@ -3,15 +3,9 @@
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::path::Path;
 
-use super::{BlockFacts, Event, now_in_microseconds, thread_id};
-use crate::error::{Error, ErrorCode, Result};
-use crate::logging::write_all;
+use super::{BlockFacts, Event, now_in_microseconds};
 
 /// Rises only if a field changes its meaning or goes. Readers skip fields that they do not know.
 const VERSION: u32 = 1;
@@ -105,22 +99,6 @@ fn text_or_null(text: Option<&str>) -> String {
     quoted + "\""
 }
 
-/// Replaces a file with the whole of `text`, or leaves it as it was.
-pub(crate) fn save(path: &Path, text: &str) -> Result<()> {
-    let write = |path: &Path| write_all(File::create(path)?.as_raw_fd(), text.as_bytes());
-    let save = || -> io::Result<()> {
-        // A device or a pipe must stay what it is.
-        if fs::metadata(path).is_ok_and(|about| !about.is_file()) {
-            return write(path);
-        }
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let draft = target.with_file_name(format!(".aclalloc-snapshot-{}", thread_id()));
-        write(&draft).and_then(|()| fs::rename(&draft, target)).inspect_err(|_| drop(fs::remove_file(&draft)))
-    };
-    save()
-        .map_err(|error| Error::new(ErrorCode::INVALID_FILE, format!("{path:?} cannot be written: {error}")))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -143,6 +121,6 @@ mod tests {
             history: events,
         };
         let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/snapshot-1.json");
-        assert_eq!(snapshot.into_json_at(1_700_006_401_000_000), fs::read_to_string(sample).unwrap());
+        assert_eq!(snapshot.into_json_at(1_700_006_401_000_000), std::fs::read_to_string(sample).unwrap());
     }
 }

@@ -1,6 +1,8 @@
 //! The `aclalloc` command: replays and draws traces, tests users' allocators, and describes the machine.
 
 mod check;
+#[path = "../../common/mod.rs"]
+mod common;
 mod info;
 mod isolation;
 mod options;

@@ -2,10 +2,11 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use aclalloc::internal::escape_controls;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
+
+use crate::common::text::{escape_controls, rounded_size};
 
 /// Raised when a JSON field is removed or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -46,15 +47,8 @@ pub fn table(rows: &[Vec<String>], text_columns: usize) -> String {
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }
 
-/// A size in the largest unit that leaves a whole part.
 pub fn size(bytes: u64) -> String {
-    match bytes.checked_ilog(1024).unwrap_or(0) {
-        0 => format!("{bytes} B"),
-        power => {
-            let prefix = ['K', 'M', 'G', 'T', 'P', 'E'][power as usize - 1];
-            format!("{:.2} {prefix}iB", bytes as f64 / 1024f64.powi(power as i32))
-        }
-    }
+    rounded_size(bytes, 2)
 }
 
 pub fn percent(value: Option<f64>) -> String {
@@ -69,11 +63,5 @@ mod tests {
     fn columns_line_up_on_a_terminal() {
         let rows = [["name", "n"], ["模型", "100"], ["a\n", "7"]].map(|row| row.map(String::from).to_vec());
         assert_eq!(table(&rows, 1), "name    n\n模型  100\na\\n     7");
-    }
-
-    #[test]
-    fn sizes_use_binary_units() {
-        let expected = ["0 B", "1023 B", "1.00 KiB", "1.50 GiB", "16.00 EiB"];
-        assert_eq!([0, 1023, 1024, 3 << 29, u64::MAX].map(size), expected);
     }
 }

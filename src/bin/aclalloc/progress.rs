@@ -4,8 +4,9 @@ use std::io::{self, Read};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use aclalloc::internal::escape_controls;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use crate::common::text::escape_controls;
 
 const QUIET_START: Duration = Duration::from_millis(400);
 const WITH_TOTAL: &str = "{bar:24} {percent:>3}% {eta:>4} {wide_msg}";

@@ -5,6 +5,7 @@
 //! Every part of the page has a bounded number of items, whatever the length of the trace.
 
 mod address_map;
+mod destination;
 mod groups;
 mod page;
 mod survey;
@@ -25,6 +26,7 @@ use crate::pulse::Pulse;
 use crate::runtime::Runtime;
 use crate::trace::{Format, Options, Trace};
 use address_map::{AddressMap, Placed};
+use destination::Destination;
 use groups::{ByGrouping, Groups};
 use survey::{NeverFreed, SizeClass};
 use timeline::{Axis, Sampler, Timeline};
@@ -72,7 +74,7 @@ struct Report {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     settings_in_force()?;
     let name = arguments.trace.to_string_lossy().into_owned();
-    let destination = page::Destination::open(&arguments.output, &arguments.trace)?;
+    let destination = Destination::open(&arguments.output, &arguments.trace)?;
     let trace = Trace::open(&arguments.trace, Options { with_times: true, ..arguments.devices.reading });
     let trace = trace.with_context(|| name.clone())?;
 

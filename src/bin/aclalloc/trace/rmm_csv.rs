@@ -11,6 +11,7 @@ use super::builder::{Builder, Request};
 use super::clock::Clock;
 use super::lines::{Line, Lines};
 use super::{Format, Limits, Note, Options, Trace};
+use crate::common::text;
 
 /// The columns that a replay needs. Rows run in file order, whatever their thread and time.
 const COLUMNS: [&str; 4] = ["Action", "Pointer", "Size", "Stream"];
@@ -296,6 +297,6 @@ fn parse_size(text: &str) -> Result<usize> {
     })
 }
 
-fn quoted(text: &str) -> String {
-    format!("{:?}", text.chars().take(MAX_QUOTED_CHARS).collect::<String>())
+fn quoted(field: &str) -> String {
+    text::quoted(field, MAX_QUOTED_CHARS)
 }
