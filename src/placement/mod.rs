@@ -5,15 +5,17 @@
 mod bins;
 mod buddy;
 mod range_map;
+mod ranges;
 mod slab;
+mod spread;
 mod tlsf;
 mod window;
 
-use std::hash::{BuildHasherDefault, Hasher};
-
 pub(crate) use buddy::Buddy;
 pub(crate) use range_map::RangeMap;
+pub(crate) use ranges::Ranges;
 pub(crate) use slab::Slab;
+pub(crate) use spread::{Spreading, spread};
 pub(crate) use tlsf::{NodeId, Tlsf};
 pub(crate) use window::{Span, Window, cheapest_window};
 
@@ -39,33 +41,6 @@ pub(crate) fn push_merging(ranges: &mut Vec<Range>, range: Range) {
     match ranges.last_mut() {
         Some(last) if last.end == range.start => last.end = range.end,
         _ => ranges.push(range),
-    }
-}
-
-/// Hashes an address or a handle, whose low bits are mostly zero.
-#[inline]
-pub(crate) fn spread(value: usize) -> usize {
-    let product = value as u128 * 0x9e37_79b9_7f4a_7c15;
-    (product >> 64) as usize ^ product as usize
-}
-
-/// For hash maps whose keys are addresses or handles.
-pub(crate) type Spreading = BuildHasherDefault<Spread>;
-
-#[derive(Default)]
-pub(crate) struct Spread(usize);
-
-impl Hasher for Spread {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_usize(byte.into()));
-    }
-
-    fn write_usize(&mut self, value: usize) {
-        self.0 = spread(self.0 ^ value);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0 as u64
     }
 }
 

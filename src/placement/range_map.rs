@@ -1,21 +1,16 @@
-//! Disjoint ranges with a value each.
+//! A value for each address that has one, kept as runs.
 //!
 //! # Invariant
 //!
-//! Ranges are not empty and never overlap. Two that touch have different values.
+//! Two runs that touch have different values.
 
-use std::collections::BTreeMap;
+use super::{Range, Ranges, overlap};
 
-use super::{Range, overlap};
-
-pub(crate) struct RangeMap<T> {
-    /// From start to end and value.
-    entries: BTreeMap<usize, (usize, T)>,
-}
+pub(crate) struct RangeMap<T>(Ranges<T>);
 
 impl<T> Default for RangeMap<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new() }
+        Self(Ranges::default())
     }
 }
 
@@ -23,46 +18,43 @@ impl<T: Clone + PartialEq> RangeMap<T> {
     /// Adds a range that overlaps none.
     pub(crate) fn insert(&mut self, Range { mut start, mut end }: Range, value: T) {
         debug_assert!(start < end && self.within(start..end).next().is_none());
-        if let Some((&before, (before_end, before_value))) = self.entries.range(..start).next_back()
-            && *before_end == start
-            && *before_value == value
+        let is_alike = |(_, known): &(Range, &T)| **known == value;
+        if let Some((before, _)) = self.0.last_overlapping(&(start.saturating_sub(1)..start)).filter(is_alike)
         {
-            start = before;
+            start = before.start;
         }
-        if let Some(&(after_end, ref after_value)) = self.entries.get(&end)
-            && *after_value == value
-        {
-            self.entries.remove(&end);
-            end = after_end;
+        if let Some((after, _)) = self.0.starting_at(end).filter(is_alike) {
+            self.0.remove(after.start);
+            end = after.end;
         }
-        self.entries.insert(start, (end, value));
+        self.0.insert(start..end, value);
     }
 
     /// Removes whatever lies in `range`.
     pub(crate) fn remove(&mut self, range: &Range) {
-        while let Some((&start, (end, value))) = self.entries.range_mut(..range.end).next_back()
-            && *end > range.start
-        {
-            let after = (*end > range.end).then(|| (*end, value.clone()));
-            if start < range.start {
-                *end = range.start;
+        while let Some((run, value)) = self.0.last_overlapping(range) {
+            let after = (run.end > range.end).then(|| value.clone());
+            if run.start < range.start {
+                self.0.insert(run.start..range.start, value.clone());
             } else {
-                self.entries.remove(&start);
+                self.0.remove(run.start);
             }
-            self.entries.extend(after.map(|after| (range.end, after)));
+            if let Some(value) = after {
+                self.0.insert(range.end..run.end, value);
+            }
         }
     }
 
     /// In address order.
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (Range, &T)> {
-        self.entries.iter().map(|(&start, (end, value))| (start..*end, value))
+        self.0.starting_in(..)
     }
 
     /// The parts that lie in `range`, in address order.
     pub(crate) fn within(&self, range: Range) -> impl Iterator<Item = (Range, &T)> {
-        let first = self.entries.range(..=range.start).next_back().map_or(range.start, |(&start, _)| start);
-        let entries = self.entries.range(first..range.end);
-        let parts = entries.map(move |(&start, (end, value))| (overlap(&(start..*end), &range), value));
+        let first = self.0.holding(range.start).map_or(range.start, |(run, _)| run.start);
+        let parts =
+            self.0.starting_in(first..range.end).map(move |(run, value)| (overlap(&run, &range), value));
         parts.filter(|(part, _)| !part.is_empty())
     }
 }

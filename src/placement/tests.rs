@@ -24,6 +24,17 @@ fn every_part_of_a_key_counts_in_its_hash() {
 }
 
 #[test]
+fn ranges_that_touch_keep_their_own_bounds() {
+    let mut ranges = Ranges::default();
+    [10..20, 20..30].into_iter().for_each(|range| ranges.insert(range, ()));
+    let holders = [9, 10, 19, 20, 30].map(|address| ranges.holding(address).map(|(range, _)| range.start));
+    assert_eq!(holders, [None, Some(10), Some(10), Some(20), None]);
+    assert_eq!((ranges.starting_at(11), ranges.starting_at(10)), (None, Some((10..20, &()))));
+    assert_eq!((ranges.remove(21), ranges.remove(20)), (None, Some((20..30, ()))));
+    assert_eq!(ranges.last_overlapping(&(0..99)), Some((10..20, &())));
+}
+
+#[test]
 fn a_slab_uses_its_numbers_again() {
     let mut slab = Slab::default();
     assert!(slab.is_empty());

@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::pending::{PendingWork, release_due, wait_for_work_around};
-use super::ranges::Ranges;
 use super::{log_failed_release, registered};
 use crate::allocator;
 use crate::device::{self, Address, Device, MemoryInfo, Residence};
 use crate::error::{Error, Result};
+use crate::placement::Ranges;
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 

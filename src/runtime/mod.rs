@@ -13,7 +13,6 @@ pub(crate) mod objects;
 pub(crate) mod pages;
 pub(crate) mod peers;
 mod pending;
-mod ranges;
 pub(crate) mod registered;
 mod snapshot;
 mod standalone;

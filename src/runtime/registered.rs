@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::locate::{locate, span};
 use super::pending::wait_for_work_around;
-use super::ranges::Ranges;
 use super::unless_shutdown;
 use crate::device::{Address, Device, Pinning, Residence};
 use crate::error::{Error, ErrorCode, Result};
+use crate::placement::Ranges;
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 

@@ -5,11 +5,12 @@
 //! Pages are replaced or protected only inside a region of this table, so a wrong address cannot
 //! damage the rest of the process.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use super::pages::{self, PageFile};
 use crate::device::{Address, PhysicalHandle};
 use crate::error::{Error, Result};
+use crate::placement::Ranges;
 
 pub(super) const GRANULE: usize = 2 << 20;
 
@@ -18,12 +19,6 @@ pub(super) enum Kind {
     Allocation,
     Pinned,
     Reservation,
-}
-
-#[derive(Clone, Copy)]
-struct Region {
-    size: usize,
-    kind: Kind,
 }
 
 struct Handle {
@@ -35,7 +30,7 @@ struct Handle {
 
 #[derive(Default)]
 pub(super) struct Memory {
-    regions: BTreeMap<Address, Region>,
+    regions: Ranges<Kind>,
     handles: HashMap<PhysicalHandle, Handle>,
     last_handle: u64,
     /// One file for all lasting handles, since descriptors are scarce.
@@ -51,7 +46,7 @@ impl Memory {
 
     pub(super) fn add_region(&mut self, size: usize, kind: Kind) -> Result<Address> {
         let address = pages::map_anywhere(size, pages::READ_WRITE)?;
-        self.regions.insert(address, Region { size, kind });
+        self.regions.insert(address..address + size, kind);
         if kind == Kind::Allocation {
             self.in_use += size;
         }
@@ -60,18 +55,19 @@ impl Memory {
 
     pub(super) fn reserve(&mut self, size: usize, alignment: usize, hint: Address) -> Result<Address> {
         let address = pages::reserve(whole_granules(size)?, alignment, hint)?;
-        self.regions.insert(address, Region { size, kind: Kind::Reservation });
+        self.regions.insert(address..address + size, Kind::Reservation);
         Ok(address)
     }
 
     pub(super) fn remove_region(&mut self, address: Address, kind: Kind) -> Result<()> {
-        let region = self.regions.get(&address).filter(|region| region.kind == kind);
-        let size = region.ok_or_else(|| Error::refused(format!("no {kind:?} starts at {address:#x}")))?.size;
+        let region = self.regions.starting_at(address).filter(|&(_, known)| *known == kind);
+        let (region, _) =
+            region.ok_or_else(|| Error::refused(format!("no {kind:?} starts at {address:#x}")))?;
         // SAFETY: the region is ours, and its user has given it up.
-        unsafe { pages::unmap(address, size) }?;
-        self.regions.remove(&address);
+        unsafe { pages::unmap(address, region.len()) }?;
+        self.regions.remove(address);
         if kind == Kind::Allocation {
-            self.in_use -= size;
+            self.in_use -= region.len();
         }
         Ok(())
     }
@@ -139,8 +135,8 @@ impl Memory {
 
     /// The kind of region that holds the whole range, if one does.
     pub(super) fn kind_of(&self, address: Address, size: usize) -> Option<Kind> {
-        let (start, region) = self.regions.range(..=address).next_back()?;
-        (address.checked_add(size)? <= start + region.size).then_some(region.kind)
+        let (region, &kind) = self.regions.holding(address)?;
+        (address.checked_add(size)? <= region.end).then_some(kind)
     }
 
     fn check_reserved(&self, address: Address, size: usize) -> Result<()> {
