@@ -114,6 +114,11 @@ impl Error {
     }
 }
 
+/// Cleaning up after the driver has shut down succeeds, since everything is gone with it.
+pub(crate) fn unless_shutdown(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| if error.is_shutdown() { Ok(()) } else { Err(error) })
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.message)

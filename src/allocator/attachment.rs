@@ -21,7 +21,7 @@ use super::tag::TagId;
 use super::{control, detours, startup, uses};
 use crate::config::{AllocatorKind, AttachSettings, MemoryKind, TagSettings};
 use crate::device::{self, Device, RawStream};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unless_shutdown};
 use crate::process::{self, PerProcess};
 use crate::registry::descriptor::{self, Created};
 use crate::registry::{self, Callbacks, Entry};
@@ -188,7 +188,7 @@ pub(crate) fn end_attachment(device: Device, raw: RawStream) -> Result<()> {
     let fenced = uses::end_stream(stream)
         .and_then(|()| detach(raw))
         .and_then(|()| DeviceMemory::of(device).pool.end_stream(stream));
-    fenced.or_else(|error| if error.is_shutdown() { Ok(()) } else { Err(error) })
+    unless_shutdown(fenced)
 }
 
 /// The device of a stream that is promised to live by an attachment. Makes no driver call.

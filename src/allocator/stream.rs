@@ -82,7 +82,7 @@ impl Stream {
         if self.thread != 0 && self.thread != this_thread() { RawStream::LEGACY } else { self.raw }
     }
 
-    pub(super) fn capturing(self) -> Error {
+    pub(crate) fn capturing(self) -> Error {
         Error::not_supported(format!(
             "stream {:#x} is being captured into a graph; make this call before or after the capture",
             self.raw.0

@@ -8,10 +8,6 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::error::ErrorCode;
 
-fn apply(state: &mut State, text: &str) -> Result<()> {
-    state.apply(text)
-}
-
 fn state_from(text: &str) -> Result<State> {
     State::from_environment(OsStr::new(text))
 }
@@ -33,9 +29,9 @@ fn settings_are_read_as_people_type_them() {
 #[test]
 fn only_the_named_keys_change() {
     let mut state = state_from("backend=host,limit=1KiB").unwrap();
-    apply(&mut state, "backend=cuda").unwrap();
+    state.apply("backend=cuda").unwrap();
     assert_eq!((state.backend, state.settings.limit), (BackendChoice::Cuda, Some(Amount::Bytes(1024))));
-    apply(&mut state, "limit=None").unwrap();
+    state.apply("limit=None").unwrap();
     assert_eq!((state.backend, state.settings.limit), (BackendChoice::Cuda, None));
 }
 
@@ -76,11 +72,11 @@ fn a_quotation_is_short_and_printable() {
 fn a_fixed_back_end_accepts_only_itself() {
     let mut state = State::default();
     assert_eq!(state.fix(), BackendChoice::Auto);
-    assert!(apply(&mut state, "backend=host").is_err());
+    assert!(state.apply("backend=host").is_err());
     state.settle(Some(BackendChoice::Host));
-    apply(&mut state, "backend=host").unwrap();
-    apply(&mut state, "backend=auto").unwrap();
-    let error = apply(&mut state, "limit=1GiB,backend=cuda").unwrap_err();
+    state.apply("backend=host").unwrap();
+    state.apply("backend=auto").unwrap();
+    let error = state.apply("limit=1GiB,backend=cuda").unwrap_err();
     assert!(error.to_string().contains("fixed as host"));
     assert_eq!(state.settings.limit, None);
 }
@@ -90,7 +86,7 @@ fn a_failed_selection_leaves_the_choice_open() {
     let mut state = state_from("backend=cuda").unwrap();
     state.fix();
     state.settle(None);
-    apply(&mut state, "backend=host").unwrap();
+    state.apply("backend=host").unwrap();
     assert_eq!(state.fix().name(), "host");
 }
 
@@ -105,7 +101,7 @@ proptest! {
         let before = state_from("limit=7").unwrap();
         for text in texts {
             let mut state = before;
-            let applied = apply(&mut state, &text);
+            let applied = state.apply(&text);
             prop_assert!(applied.is_ok() || state == before);
             state.settings.limit.inspect(|limit| _ = limit.bytes(usize::MAX));
             for outcome in [applied, AttachSettings::parse(&text).map(drop), TagSettings::parse(&text).map(drop)] {
@@ -131,7 +127,7 @@ proptest! {
             });
         }
         let mut state = before;
-        prop_assert_eq!(apply(&mut state, &parts.join(",")).is_ok(), expected.is_some());
+        prop_assert_eq!(state.apply(&parts.join(",")).is_ok(), expected.is_some());
         prop_assert_eq!(state, expected.unwrap_or(before));
     }
 }

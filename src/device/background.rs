@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::exit;
 use crate::process::PerProcess;
 
 /// How long the end of the process waits for the threads to come out of the driver.
@@ -28,9 +29,7 @@ pub(crate) fn repeat(
 ) -> bool {
     let threads = THREADS.get();
     if !threads.watches_exit.swap(true, SeqCst) {
-        // SAFETY: the library is never unloaded. Registered after the driver's own handler, this
-        // one runs before it.
-        unsafe { libc::atexit(stop) };
+        exit::before_the_driver(stop);
     }
     let run = move || {
         loop {

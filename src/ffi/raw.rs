@@ -1,6 +1,8 @@
 //! Checks of the raw pointers that an export is given.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::NonNull;
 
 use crate::error::{Error, Result};
@@ -8,6 +10,51 @@ use crate::error::{Error, Result};
 /// Refuses a NULL argument by its name.
 pub(super) fn required<T>(pointer: *mut T, name: &str) -> Result<NonNull<T>> {
     NonNull::new(pointer).ok_or_else(|| Error::invalid(format!("{name} is NULL")))
+}
+
+/// Refuses a NULL output before `produce` runs, and leaves it untouched on failure.
+///
+/// # Safety
+/// `output` must be NULL or valid for writing.
+pub(super) unsafe fn store<T>(output: *mut T, name: &str, produce: impl FnOnce() -> Result<T>) -> Result<()> {
+    let output = required(output, name)?;
+    // SAFETY: not NULL, so the caller guarantees that it is writable.
+    produce().map(|value| unsafe { output.write(value) })
+}
+
+/// # Safety
+/// `input` must be NULL or valid for reading.
+pub(super) unsafe fn load<T: Copy>(input: *const T, name: &str) -> Result<T> {
+    // SAFETY: not NULL, so the caller guarantees that it is readable.
+    required(input.cast_mut(), name).map(|input| unsafe { input.read() })
+}
+
+/// # Safety
+/// `first` must be NULL or the start of `count` values that outlive `'a`.
+pub(super) unsafe fn array<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    let first = required(first.cast_mut(), name)?;
+    if count > isize::MAX as usize / size_of::<T>() {
+        return Err(Error::invalid(format!("{name} cannot have {count} items")));
+    }
+    // SAFETY: not NULL, so the caller guarantees the values.
+    Ok(unsafe { std::slice::from_raw_parts(first.as_ptr(), count) })
+}
+
+/// Like [`store`], but a failure stores NULL.
+///
+/// # Safety
+/// As for [`store`].
+#[inline(always)]
+pub(super) unsafe fn store_or_null<T>(
+    output: *mut *mut T,
+    name: &str,
+    produce: impl FnOnce() -> Result<usize>,
+) -> Result<()> {
+    let output = required(output, name)?;
+    let outcome = produce();
+    // SAFETY: not NULL, so the caller guarantees that it is writable.
+    unsafe { output.write(*outcome.as_ref().unwrap_or(&0) as *mut T) };
+    outcome.map(drop)
 }
 
 /// Stores a result that the caller may decline with NULL.
@@ -19,6 +66,15 @@ pub(super) unsafe fn write_optional<T>(output: *mut T, value: T) {
         // SAFETY: not NULL, so the caller guarantees that it is writable.
         unsafe { output.write(value) };
     }
+}
+
+/// Reads the name of a file, which need not be UTF-8.
+///
+/// # Safety
+/// As for [`optional_str`].
+pub(super) unsafe fn optional_path<'a>(path: *const c_char) -> Option<&'a Path> {
+    // SAFETY: not NULL, so the caller guarantees a string.
+    (!path.is_null()).then(|| Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes())))
 }
 
 /// Reads a string argument that may be NULL.

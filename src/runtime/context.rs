@@ -13,10 +13,10 @@ use std::time::Instant;
 
 use super::event::Marker;
 use super::handles::{Handles, new_handle};
-use super::{Stream, after_synchronize, standalone, unless_shutdown};
+use super::{Stream, after_synchronize, standalone};
 use crate::allocator;
 use crate::device::{self, Device, RawStream};
-use crate::error::{Error, ErrorCode, Result};
+use crate::error::{Error, ErrorCode, Result, unless_shutdown};
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 

@@ -1,6 +1,6 @@
 //! Copies and fills, checked before any byte is touched.
 
-use super::locate::{Place, locate_for};
+use super::locate::{Located, locate_for};
 use super::{Stream, peers};
 use crate::device::{self, Access, Address, Comparison, Device, RawStream, Residence, Rows, Transfer};
 use crate::error::{Error, ErrorCode, Result};
@@ -23,14 +23,14 @@ impl Order<'_> {
     }
 
     /// Refuses a stream that has no business with the devices that hold `places`.
-    fn check_reaches(self, places: &[Place]) -> Result<()> {
+    fn check_reaches(self, places: &[Located]) -> Result<()> {
         let Self::Queued(stream) = self else { return Ok(()) };
         let mut homes = places.iter().filter_map(|place| place.device());
         match homes.clone().next() {
             Some(home) if !homes.any(|home| peers::reaches(stream.device(), home)) => {
                 Err(Error::refused(format!(
                     "the memory is on device {}, and the stream on device {}; use a stream of the memory's \
-                 device, or enable peer access",
+                     device, or enable peer access",
                     home.ordinal(),
                     stream.device().ordinal()
                 )))
@@ -40,7 +40,11 @@ impl Order<'_> {
     }
 
     /// Has the right device do `work`.
-    fn run(self, places: &[Place], work: impl FnOnce(Device, Option<RawStream>) -> Result<()>) -> Result<()> {
+    fn run(
+        self,
+        places: &[Located],
+        work: impl FnOnce(Device, Option<RawStream>) -> Result<()>,
+    ) -> Result<()> {
         if let Self::Queued(stream) = self {
             let raw = stream.for_work()?;
             if !places.iter().any(|place| matches!(place.residence, Residence::Pageable)) {
@@ -56,8 +60,8 @@ impl Order<'_> {
 pub(crate) struct CheckedCopy<'a> {
     transfer: Transfer,
     order: Order<'a>,
-    pub(crate) to: Place,
-    pub(crate) from: Place,
+    pub(crate) to: Located,
+    pub(crate) from: Located,
 }
 
 impl<'a> CheckedCopy<'a> {
@@ -74,8 +78,9 @@ impl<'a> CheckedCopy<'a> {
     /// Whether no device memory takes part. `claims_device` is the caller's word that some does,
     /// which counts on the host back end, where a user's allocator may hand out any memory.
     pub(crate) fn stays_on_host(&self, claims_device: bool) -> bool {
-        let could_be_device = |place: Place| place.is_mapped_host || self.order.device().is_host();
-        let is_device = |place: Place| place.device().is_some() || (claims_device && could_be_device(place));
+        let could_be_device = |place: Located| place.is_mapped_host || self.order.device().is_host();
+        let is_device =
+            |place: Located| place.device().is_some() || (claims_device && could_be_device(place));
         !is_device(self.to) && !is_device(self.from)
     }
 
@@ -152,7 +157,7 @@ fn check_value(needed: Access, address: Address, stream: &Stream) -> Result<()> 
     }
 }
 
-fn locate_words<Word>(needed: Access, address: Address, count: usize, order: Order<'_>) -> Result<Place> {
+fn locate_words<Word>(needed: Access, address: Address, count: usize, order: Order<'_>) -> Result<Located> {
     let width = size_of::<Word>();
     if !address.is_multiple_of(width) {
         return Err(Error::new(ErrorCode::MISALIGNED, format!("{address:#x} is not a multiple of {width}")));

@@ -6,8 +6,9 @@ use super::{memory, pages, registered};
 use crate::device::{Access, Address, Device, Residence};
 use crate::error::{Error, ErrorCode, Result};
 
+/// What is known of a range.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct Located {
     pub(crate) residence: Residence,
     /// What may be done with the whole range, as far as is known.
     pub(super) access: Access,
@@ -15,7 +16,7 @@ pub(crate) struct Place {
     pub(super) is_mapped_host: bool,
 }
 
-impl Place {
+impl Located {
     fn open(residence: Residence) -> Self {
         Self { residence, access: Access::ReadWrite, is_mapped_host: false }
     }
@@ -35,7 +36,7 @@ pub(super) fn span(address: Address, size: usize) -> Result<Range<Address>> {
 
 /// Classifies a range that is not empty, and refuses one that runs out of its allocation. `device`
 /// is asked about memory that the runtime did not make.
-pub(crate) fn locate(device: Device, address: Address, size: usize) -> Result<Place> {
+pub(crate) fn locate(device: Device, address: Address, size: usize) -> Result<Located> {
     let range = span(address, size)?;
     let registration = registered::holding(address).filter(|(registered, _)| range.end <= registered.end);
     let mut place = if let Some((allocation, residence)) = memory::holding(address) {
@@ -45,15 +46,15 @@ pub(crate) fn locate(device: Device, address: Address, size: usize) -> Result<Pl
                 "{size} bytes at {address:#x} run {excess} past the end of the {length} allocated at {start:#x}"
             )));
         }
-        Place::open(residence)
+        Located::open(residence)
     } else if registration.is_some() {
-        Place::open(Residence::Pinned)
+        Located::open(Residence::Pinned)
     } else if let Some((residence, access)) = pages::locate(&range) {
-        Place { access, ..Place::open(residence) }
+        Located { access, ..Located::open(residence) }
     } else if memory::is_being_freed(&range) {
-        Place::open(Residence::Nowhere)
+        Located::open(Residence::Nowhere)
     } else {
-        Place::open(locate_foreign(device, &range)?)
+        Located::open(locate_foreign(device, &range)?)
     };
     place.is_mapped_host = registration.is_some_and(|(_, registration)| registration.alias.is_some());
     Ok(place)
@@ -90,7 +91,7 @@ fn is_readable(address: Address) -> bool {
 }
 
 /// As [`locate`], for a range that is about to be read or written.
-pub(super) fn locate_for(needed: Access, device: Device, address: Address, size: usize) -> Result<Place> {
+pub(super) fn locate_for(needed: Access, device: Device, address: Address, size: usize) -> Result<Located> {
     let place = locate(device, address, size)?;
     let fault = match place.residence {
         Residence::Nowhere => "are not all mapped; they may have been freed",

@@ -25,18 +25,13 @@ pub(crate) use stream::Stream;
 
 use crate::allocator;
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Result, unless_shutdown};
 
 /// A caller that has waited expects what it freed before to be back. No lock may be held.
 fn after_synchronize(device: Device) {
     crate::device::run_due_prompt_releases();
     pending::release_due(device);
     allocator::run_due_frees(device);
-}
-
-/// Cleaning up after the driver has shut down succeeds, since everything is gone with it.
-fn unless_shutdown(outcome: Result<()>) -> Result<()> {
-    outcome.or_else(|error| if error.is_shutdown() { Ok(()) } else { Err(error) })
 }
 
 /// Reports what a destructor cannot return.

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use super::handles::{Handles, new_handle};
 use super::locate::span;
+use super::log_failed_release;
 use super::memory::{too_large, with_room};
 use super::pending::wait_for_work_around;
-use super::{log_failed_release, unless_shutdown};
 use crate::device::{self, Access, Address, Device, PhysicalHandle, Residence};
-use crate::error::{Error, ErrorCode, Result};
+use crate::error::{Error, ErrorCode, Result, unless_shutdown};
 use crate::placement::Ranges;
 use crate::process::PerProcess;
 use crate::sync::Mutex;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::context::all_streams;
 use super::event::Marker;
-use super::{after_synchronize, standalone, unless_shutdown};
+use super::{after_synchronize, standalone};
 use crate::allocator;
 use crate::device::{self, Device, RawStream, Scope};
-use crate::error::Result;
+use crate::error::{Result, unless_shutdown};
 
 /// An event behind each busy stream.
 pub(super) struct PendingWork(Vec<(Device, Vec<Marker>)>);

@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use super::locate::{locate, span};
 use super::pending::wait_for_work_around;
-use super::unless_shutdown;
 use crate::device::{Address, Device, Pinning, Residence};
-use crate::error::{Error, ErrorCode, Result};
+use crate::error::{Error, ErrorCode, Result, unless_shutdown};
 use crate::placement::Ranges;
 use crate::process::PerProcess;
 use crate::sync::Mutex;

@@ -75,8 +75,7 @@ pub(super) unsafe fn discard(address: Address, size: usize) -> Result<()> {
 /// # Safety
 /// The caller owns the range, and nothing uses it.
 pub(super) unsafe fn forget_contents(address: Address, size: usize) {
-    // SAFETY: `sysconf` only reads settings.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size();
     let pages = address.next_multiple_of(page)..(address + size) / page * page;
     if !pages.is_empty() {
         // SAFETY: the caller's promise. If the system declines, the pages merely stay.

@@ -1,13 +1,12 @@
 //! Metrics, snapshots and debug checks.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CString, c_char};
 use std::thread::LocalKey;
 
 use crate::error::{Error, Result};
 use crate::ffi::aclError;
-use crate::ffi::raw::{required, write_optional};
+use crate::ffi::raw::{optional_path, required, write_optional};
 use crate::guard::guard;
 use crate::{allocator, runtime};
 
@@ -68,11 +67,8 @@ pub unsafe extern "C" fn aclallocGetSnapshot(text: *mut *const c_char) -> aclErr
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclallocWriteSnapshot(path: *const c_char) -> aclError {
     guard("aclallocWriteSnapshot", || {
-        if path.is_null() {
-            return Err(Error::invalid("path is NULL"));
-        }
-        // SAFETY: not NULL, so the caller guarantees a string.
-        runtime::write_snapshot(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()))
+        // SAFETY: the caller guarantees NULL or a string.
+        runtime::write_snapshot(unsafe { optional_path(path) }.ok_or_else(|| Error::invalid("path is NULL"))?)
     })
 }
 

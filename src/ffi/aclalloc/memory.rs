@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use crate::allocator::blocks;
-use crate::ffi::raw::{required, write_optional};
+use crate::ffi::raw::{store_or_null, write_optional};
 use crate::ffi::{aclError, aclrtAllocatorAddr, aclrtAllocatorBlock, aclrtStream};
 use crate::guard::guard;
 use crate::runtime::dispatch;
@@ -20,13 +20,9 @@ use crate::runtime::dispatch;
 /// trusted to be alive.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclallocMalloc(ptr: *mut *mut c_void, size: usize, stream: aclrtStream) -> aclError {
-    guard("aclallocMalloc", || {
-        let output = required(ptr, "ptr")?;
-        let outcome = dispatch::allocate(size, stream as usize);
-        // SAFETY: the caller guarantees a writable place.
-        unsafe { output.write(*outcome.as_ref().unwrap_or(&0) as *mut c_void) };
-        outcome.map(drop)
-    })
+    let allocate = || dispatch::allocate(size, stream as usize);
+    // SAFETY: the caller guarantees NULL or a writable place.
+    guard("aclallocMalloc", || unsafe { store_or_null(ptr, "ptr", allocate) })
 }
 
 /// Frees what `aclallocMalloc` returned, after the work now queued on `stream`. It does not wait.

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use crate::device::RawStream;
-use crate::ffi::raw::required;
+use crate::ffi::raw::{store, store_or_null};
 use crate::ffi::{aclError, aclrtStream};
 use crate::guard::{guard, guard_or, guard_or_throw};
 use crate::runtime::dispatch::{self, Place};
@@ -34,13 +34,9 @@ pub unsafe extern "C" fn aclallocMallocOnDevice(
     device: i32,
     stream: aclrtStream,
 ) -> aclError {
-    guard("aclallocMallocOnDevice", || {
-        let output = required(ptr, "ptr")?;
-        let outcome = dispatch::allocate(size, place(device, stream));
-        // SAFETY: the caller guarantees a writable place.
-        unsafe { output.write(*outcome.as_ref().unwrap_or(&0) as *mut c_void) };
-        outcome.map(drop)
-    })
+    let allocate = || dispatch::allocate(size, place(device, stream));
+    // SAFETY: the caller guarantees NULL or a writable place.
+    guard("aclallocMallocOnDevice", || unsafe { store_or_null(ptr, "ptr", allocate) })
 }
 
 /// Like `aclallocMallocOnDevice`, but returns the pointer, which is NULL only for size 0. Any
@@ -71,13 +67,9 @@ pub unsafe extern "C" fn aclallocMallocForAnyStream(
     device: i32,
     stream: aclrtStream,
 ) -> aclError {
-    guard("aclallocMallocForAnyStream", || {
-        let output = required(ptr, "ptr")?;
-        let outcome = dispatch::allocate_for_any_stream(size, place(device, stream));
-        // SAFETY: the caller guarantees a writable place.
-        unsafe { output.write(*outcome.as_ref().unwrap_or(&0) as *mut c_void) };
-        outcome.map(drop)
-    })
+    let allocate = || dispatch::allocate_for_any_stream(size, place(device, stream));
+    // SAFETY: the caller guarantees NULL or a writable place.
+    guard("aclallocMallocForAnyStream", || unsafe { store_or_null(ptr, "ptr", allocate) })
 }
 
 /// Whether `ptr` is a live result of `aclallocMalloc` or a function like it, in this process or in
@@ -120,12 +112,8 @@ pub unsafe extern "C" fn aclallocFreeOnOwnStream(ptr: *mut c_void) -> aclError {
 /// `device` must be NULL or valid for writing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclallocGetCurrentGpu(device: *mut i32) -> aclError {
-    guard("aclallocGetCurrentGpu", || {
-        let output = required(device, "device")?;
-        // SAFETY: the caller guarantees a writable place.
-        unsafe { output.write(dispatch::current_gpu()?) };
-        Ok(())
-    })
+    // SAFETY: the caller guarantees NULL or a writable place.
+    guard("aclallocGetCurrentGpu", || unsafe { store(device, "device", dispatch::current_gpu) })
 }
 
 /// The handle that stands for the CPU. An allocator that is registered or attached on it serves

@@ -9,34 +9,6 @@ use crate::error::{Error, Result};
 use crate::ffi::raw::required;
 use crate::runtime::context::numbered_device;
 
-/// Refuses a NULL output before `produce` runs, and leaves it untouched on failure.
-///
-/// # Safety
-/// `output` must be NULL or valid for writing.
-pub(super) unsafe fn store<T>(output: *mut T, name: &str, produce: impl FnOnce() -> Result<T>) -> Result<()> {
-    let output = required(output, name)?;
-    // SAFETY: not NULL, so the caller guarantees that it is writable.
-    produce().map(|value| unsafe { output.write(value) })
-}
-
-/// # Safety
-/// `input` must be NULL or valid for reading.
-pub(super) unsafe fn load<T: Copy>(input: *const T, name: &str) -> Result<T> {
-    // SAFETY: not NULL, so the caller guarantees that it is readable.
-    required(input.cast_mut(), name).map(|input| unsafe { input.read() })
-}
-
-/// # Safety
-/// `first` must be NULL or the start of `count` values that outlive `'a`.
-pub(super) unsafe fn array<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T]> {
-    let first = required(first.cast_mut(), name)?;
-    if count > isize::MAX as usize / size_of::<T>() {
-        return Err(Error::invalid(format!("{name} cannot have {count} items")));
-    }
-    // SAFETY: not NULL, so the caller guarantees the values.
-    Ok(unsafe { std::slice::from_raw_parts(first.as_ptr(), count) })
-}
-
 /// The value of an address or handle that must not be NULL.
 pub(super) fn non_null(pointer: *const c_void, name: &str) -> Result<usize> {
     required(pointer.cast_mut(), name).map(|pointer| pointer.as_ptr() as usize)

@@ -2,17 +2,17 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{array, non_null, non_zero};
+use super::arguments::{non_null, non_zero};
 use super::copy::in_order;
 use super::enums::*;
 use super::structs::*;
 use crate::device::Transfer;
 use crate::error::{Error, Result};
-use crate::ffi::raw::required;
+use crate::ffi::raw::{array, required};
 use crate::ffi::{aclError, aclrtStream};
 use crate::guard::guard;
 use crate::runtime::copy::CheckedCopy;
-use crate::runtime::locate::Place;
+use crate::runtime::locate::Located;
 
 const MAX_SYNCHRONOUS_ITEMS: usize = 4096;
 
@@ -107,7 +107,7 @@ fn check_attributes(attrs: &[aclrtMemcpyBatchAttr], starts: &[usize], count: usi
 }
 
 fn check_ends(copy: &CheckedCopy<'_>, attr: &aclrtMemcpyBatchAttr) -> Result<()> {
-    let is_at = |place: Place, location: aclrtMemLocation| match place.device() {
+    let is_at = |place: Located, location: aclrtMemLocation| match place.device() {
         Some(device) => {
             location.r#type == ACL_MEM_LOCATION_TYPE_DEVICE && location.id as i32 == device.ordinal()
         }

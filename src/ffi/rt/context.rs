@@ -1,9 +1,9 @@
 //! Devices, contexts and peers.
 
-use super::arguments::{deadline, non_null, store};
+use super::arguments::{deadline, non_null};
 use crate::device;
 use crate::error::{Error, ErrorCode};
-use crate::ffi::raw::required;
+use crate::ffi::raw::{store, store_or_null};
 use crate::ffi::{aclError, aclrtContext, aclrtStream};
 use crate::guard::guard;
 use crate::runtime::context::{self, Context, numbered_device};
@@ -82,13 +82,9 @@ pub extern "C" fn aclrtSetCurrentContext(context: aclrtContext) -> aclError {
 /// Stores this thread's current context. Without one, stores NULL and fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclrtGetCurrentContext(context: *mut aclrtContext) -> aclError {
-    guard("aclrtGetCurrentContext", || {
-        let output = required(context, "context")?;
-        let current = Context::current().map_err(Error::quiet);
-        // SAFETY: an output that is not NULL is writable.
-        unsafe { output.write(current.as_ref().map_or(0, |context| context.handle()) as aclrtContext) };
-        current.map(drop)
-    })
+    let current = || Ok(Context::current().map_err(Error::quiet)?.handle());
+    // SAFETY: an output is NULL or writable.
+    guard("aclrtGetCurrentContext", || unsafe { store_or_null(context, "context", current) })
 }
 
 /// Stores the handle of the stream that NULL stands for in the current context.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::arguments::{deadline, non_null, store};
+use super::arguments::{deadline, non_null};
 use super::enums::*;
 use crate::error::{Error, Result};
+use crate::ffi::raw::store;
 use crate::ffi::{aclError, aclrtEvent, aclrtStream};
 use crate::guard::guard;
 use crate::runtime::context::{Context, stream_to_use};

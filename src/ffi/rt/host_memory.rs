@@ -2,13 +2,14 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{no_flags, non_null, non_zero, store};
+use super::arguments::{no_flags, non_null, non_zero};
 use super::enums::*;
 use super::memory::configured_device;
 use super::structs::aclrtMallocConfig;
 use crate::device::{Address, Pinning};
 use crate::error::{Error, Result};
 use crate::ffi::aclError;
+use crate::ffi::raw::store;
 use crate::guard::guard;
 use crate::runtime::context::Context;
 use crate::runtime::memory::{self, HOST_PAGE, Space};

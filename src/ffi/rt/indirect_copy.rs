@@ -5,11 +5,12 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{non_null, non_zero, store};
+use super::arguments::{non_null, non_zero};
 use super::copy::check_fits;
 use super::enums::*;
 use crate::device::{Address, Transfer};
 use crate::error::{Error, Result};
+use crate::ffi::raw::store;
 use crate::ffi::{aclError, aclrtStream};
 use crate::guard::guard;
 use crate::runtime::context::{Context, stream_to_use};

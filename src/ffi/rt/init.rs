@@ -1,14 +1,11 @@
 //! Starting, ending, versions and the last error.
 
-use std::ffi::{CStr, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::{CStr, c_char};
 
-use super::arguments::store;
 use super::enums::*;
 use crate::error::{Error, ErrorCode, Result};
 use crate::ffi::aclError;
-use crate::ffi::raw::{required, write_optional};
+use crate::ffi::raw::{optional_path, required, store, write_optional};
 use crate::guard::{guard, guard_or, last_runtime_code, take_error_text};
 use crate::runtime::init;
 
@@ -32,8 +29,7 @@ const RUNTIME_RELEASE: [i32; 3] = [9, 1, 0];
 pub unsafe extern "C" fn aclInit(configPath: *const c_char) -> aclError {
     guard("aclInit", || {
         // SAFETY: a path that is not NULL is a string.
-        let path = (!configPath.is_null()).then(|| unsafe { CStr::from_ptr(configPath) }.to_bytes());
-        init::initialize(path.filter(|path| !path.is_empty()).map(|path| Path::new(OsStr::from_bytes(path))))
+        init::initialize(unsafe { optional_path(configPath) }.filter(|path| !path.as_os_str().is_empty()))
     })
 }
 

@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{array, non_null, non_zero, store};
+use super::arguments::{non_null, non_zero};
 use super::enums::*;
 use super::structs::*;
 use crate::device::{Device, MemoryInfo, Residence};
 use crate::error::{Error, ErrorCode, Result};
 use crate::ffi::aclError;
-use crate::ffi::raw::required;
+use crate::ffi::raw::{array, required, store};
 use crate::guard::guard;
 use crate::runtime::context::{Context, current_device, numbered_device};
 use crate::runtime::locate::locate;

@@ -2,12 +2,13 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{array, device_at, load, no_flags, non_null, non_zero, store};
+use super::arguments::{device_at, no_flags, non_null, non_zero};
 use super::enums::*;
 use super::memory::is_ddr;
 use super::structs::*;
 use crate::device::{self, Access, Device};
 use crate::error::{Error, Result};
+use crate::ffi::raw::{array, load, store};
 use crate::ffi::{aclError, aclrtDrvMemHandle};
 use crate::guard::guard;
 use crate::runtime::context::current_device;

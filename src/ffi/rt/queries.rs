@@ -2,14 +2,14 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{array, load, no_flags, non_null, non_zero, store};
+use super::arguments::{no_flags, non_null, non_zero};
 use super::enums::*;
 use super::pages::user_at;
 use super::structs::aclrtMemLocation;
 use crate::device::Access;
 use crate::error::{Error, Result};
 use crate::ffi::aclError;
-use crate::ffi::raw::required;
+use crate::ffi::raw::{array, load, required, store};
 use crate::guard::guard;
 use crate::runtime::context::current_device;
 use crate::runtime::locate::{extent_around, locate};

@@ -2,11 +2,11 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{deadline, non_null, store};
+use super::arguments::{deadline, non_null};
 use super::enums::*;
 use crate::device::LEAST_PRIORITY;
 use crate::error::{Error, ErrorCode, Result};
-use crate::ffi::raw::write_optional;
+use crate::ffi::raw::{store, write_optional};
 use crate::ffi::{aclError, aclrtStream};
 use crate::foreign::call_catching;
 use crate::guard::guard;

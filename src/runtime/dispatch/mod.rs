@@ -8,10 +8,9 @@ pub(crate) mod torch;
 pub(crate) use self::place::{Place, current_gpu};
 use self::pointers::Owned;
 pub(super) use self::pointers::users_blocks;
-use super::unless_shutdown;
 use crate::allocator::{self, Stream, UserBlock, blocks};
 use crate::device::{Address, RawStream};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unless_shutdown};
 use crate::registry::Entry;
 
 /// Returns 0 for size 0.

@@ -127,10 +127,7 @@ impl Stream {
     pub(super) fn uncaptured(&self) -> Result<&runtime::Stream> {
         let stream = self.live()?;
         if stream.device().is_capturing(stream.raw())? {
-            return Err(Error::not_supported(format!(
-                "stream {:#x} is being captured into a graph; make this call before or after the capture",
-                stream.raw().0
-            )));
+            return Err(allocator::Stream::new(stream.device(), stream.raw()).capturing());
         }
         Ok(stream)
     }

@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use super::references::{get, give, release};
-use crate::ffi::raw::{optional_str, required};
+use crate::ffi::raw::{optional_str, store};
 use crate::ffi::{aclError, aclrtAllocatorDesc};
 use crate::guard::guard;
 use crate::runtime::objects::{Allocator, Device, Stream};
@@ -70,10 +70,9 @@ pub unsafe extern "C" fn aclallocAllocatorGetDevice(
     allocator: aclallocAllocator,
     device: *mut i32,
 ) -> aclError {
-    guard("aclallocAllocatorGetDevice", || {
-        // SAFETY: not NULL, so the caller guarantees that it is writable.
-        unsafe { required(device, "device")?.write(get(allocator)?.device().ordinal()) };
-        Ok(())
+    // SAFETY: an output is NULL or writable.
+    guard("aclallocAllocatorGetDevice", || unsafe {
+        store(device, "device", || Ok(get(allocator)?.device().ordinal()))
     })
 }
 

@@ -2,7 +2,7 @@
 
 use super::aclallocStream;
 use super::references::{get, give, release};
-use crate::ffi::raw::{required, write_optional};
+use crate::ffi::raw::{required, store, write_optional};
 use crate::ffi::{aclError, aclrtEvent};
 use crate::guard::guard;
 use crate::runtime::objects::{Device, Event};
@@ -65,11 +65,8 @@ pub extern "C" fn aclallocEventRecord(event: aclallocEvent, stream: aclallocStre
 /// Stores whether the work before the latest record has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclallocEventQuery(event: aclallocEvent, isDone: *mut bool) -> aclError {
-    guard("aclallocEventQuery", || {
-        // SAFETY: not NULL, so the caller guarantees that it is writable.
-        unsafe { required(isDone, "isDone")?.write(get(event)?.is_done()?) };
-        Ok(())
-    })
+    // SAFETY: an output is NULL or writable.
+    guard("aclallocEventQuery", || unsafe { store(isDone, "isDone", || get(event)?.is_done()) })
 }
 
 /// Waits for the work before the latest record.

@@ -6,11 +6,10 @@
 //! made-up one, or one of another kind, is refused without being read.
 
 use std::collections::HashMap;
-use std::ptr::null_mut;
 
 use super::{aclallocAllocatorObject, aclallocBufferObject, aclallocEventObject, aclallocStreamObject};
 use crate::error::{Error, ErrorCode, Result};
-use crate::ffi::raw::required;
+use crate::ffi::raw::store_or_null;
 use crate::process::{self, PerProcess};
 use crate::runtime::handles::new_handle;
 use crate::runtime::objects::{Allocator, Buffer, Event, Stream};
@@ -89,17 +88,15 @@ pub(super) unsafe fn give<K: Kind>(
     output: *mut *mut K,
     make: impl FnOnce() -> Result<Option<K::Object>>,
 ) -> Result<()> {
-    let output = required(output, &format!("the {} output", K::NAME))?;
-    let outcome = make().map(|object| object.map_or(null_mut(), |object| add::<K>(&object)));
-    // SAFETY: not NULL, so the caller guarantees that it is writable.
-    unsafe { output.write(*outcome.as_ref().unwrap_or(&null_mut())) };
-    outcome.map(drop)
+    let handle = || Ok(make()?.map_or(0, |object| add::<K>(&object)));
+    // SAFETY: the caller's promise.
+    unsafe { store_or_null(output, &format!("the {} output", K::NAME), handle) }
 }
 
-fn add<K: Kind>(object: &K::Object) -> *mut K {
+fn add<K: Kind>(object: &K::Object) -> usize {
     let handle = K::handle_for(object);
     K::table().get().lock().entry(handle).or_insert_with(|| (object.clone(), 0)).1 += 1;
-    handle as *mut K
+    handle
 }
 
 pub(super) fn get<K: Kind>(handle: *mut K) -> Result<K::Object> {

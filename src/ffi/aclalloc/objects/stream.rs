@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::references::{get, give, release};
 use super::{aclallocAllocator, aclallocBuffer, aclallocEvent};
 use crate::error::{Error, ErrorCode, Result};
-use crate::ffi::raw::{required, write_optional};
+use crate::ffi::raw::{required, store, write_optional};
 use crate::ffi::{aclError, aclrtStream};
 use crate::foreign::call_catching;
 use crate::guard::guard;
@@ -95,11 +95,8 @@ pub extern "C" fn aclallocStreamWaitEvent(stream: aclallocStream, event: aclallo
 /// Stores whether all the queued work has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclallocStreamQuery(stream: aclallocStream, isDone: *mut bool) -> aclError {
-    guard("aclallocStreamQuery", || {
-        // SAFETY: not NULL, so the caller guarantees that it is writable.
-        unsafe { required(isDone, "isDone")?.write(get(stream)?.is_done()?) };
-        Ok(())
-    })
+    // SAFETY: an output is NULL or writable.
+    guard("aclallocStreamQuery", || unsafe { store(isDone, "isDone", || get(stream)?.is_done()) })
 }
 
 /// Waits for the queued work, and returns the error of a host function that threw.
