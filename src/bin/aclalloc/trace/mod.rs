@@ -12,8 +12,8 @@ mod clock;
 mod lines;
 mod own_snapshot;
 mod rmm_csv;
-mod snapshot;
 mod source;
+mod torch_snapshot;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -190,7 +190,7 @@ impl Trace {
         match Source::new(file)? {
             Source::Text(bytes) => rmm_csv::read(lines::Lines::new(bytes, limits), options, limits),
             Source::Json(bytes) => own_snapshot::read(bytes, options, limits),
-            Source::Pickle(bytes) => snapshot::read(bytes, options, limits),
+            Source::Pickle(bytes) => torch_snapshot::read(bytes, options, limits),
         }
     }
 

@@ -1,25 +1,25 @@
 //! RMM's log, `Thread,Time,Action,Pointer,Size,Stream`, as RMM writes it and as people save it.
 //! This library's own recordings add a column `Tag`.
 
-use std::borrow::Cow;
+mod fields;
+mod numbers;
+
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use csv_core::{ReadRecordResult, ReaderBuilder};
 
+use self::fields::{Fields, UNCLOSED, quoted};
+use self::numbers::{parse_handle, parse_size};
 use super::builder::{Builder, Request};
 use super::clock::Clock;
 use super::lines::{Line, Lines};
 use super::{Format, Limits, Note, Options, Trace};
-use crate::common::text;
 
 /// The columns that a replay needs. Rows run in file order, whatever their thread and time.
 const COLUMNS: [&str; 4] = ["Action", "Pointer", "Size", "Stream"];
 const OPTIONAL_COLUMNS: [&str; 2] = ["Time", "Tag"];
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_LINES_TO_HEADER: u32 = 100;
-const UNCLOSED: &str = "a quotation mark is not closed";
-const MAX_QUOTED_CHARS: usize = 40;
 
 pub(super) fn read(mut lines: Lines, options: Options, limits: Limits) -> Result<Trace> {
     let mut table = find_header(&mut lines)?;
@@ -198,105 +198,4 @@ impl Spellings {
         }
         Ok(())
     }
-}
-
-/// The fields of one line, in buffers that the next line reuses.
-struct Fields {
-    parser: csv_core::Reader,
-    delimiter: u8,
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    count: usize,
-    /// The field whose quotation mark the line left open.
-    open_field: Option<usize>,
-}
-
-impl Fields {
-    fn new(delimiter: u8) -> Self {
-        Self {
-            parser: ReaderBuilder::new().delimiter(delimiter).build(),
-            bytes: vec![],
-            ends: vec![],
-            count: 0,
-            delimiter,
-            open_field: None,
-        }
-    }
-
-    fn split(&mut self, text: &[u8]) -> Result<()> {
-        self.count = 0;
-        if self.open_field.take().is_some() {
-            self.parser.reset();
-        }
-        if text.is_empty() {
-            return Ok(());
-        }
-        self.bytes.resize(text.len() + 1, 0);
-        self.ends.resize(text.len() + 1, 0);
-        let (_, _, written, ended) = self.parser.read_record(text, &mut self.bytes, &mut self.ends);
-        let (result, _, _, last) =
-            self.parser.read_record(b"\n", &mut self.bytes[written..], &mut self.ends[ended..]);
-        self.open_field = (result != ReadRecordResult::Record).then_some(ended);
-        ensure!(self.open_field.is_none(), UNCLOSED);
-        self.count = ended + last;
-        Ok(())
-    }
-
-    fn raw(&self, index: usize) -> &[u8] {
-        &self.bytes[index.checked_sub(1).map_or(0, |previous| self.ends[previous])..self.ends[index]]
-    }
-
-    fn get(&self, index: usize) -> Cow<'_, str> {
-        match str::from_utf8(self.raw(index)) {
-            // Quotation marks are left over where a space came before them.
-            Ok(text) => text.trim_matches(|c: char| c.is_whitespace() || c == '"').into(),
-            Err(_) => String::from_utf8_lossy(self.raw(index)),
-        }
-    }
-
-    /// A field of free text, whose own quotation marks stay.
-    fn name(&self, index: usize) -> Cow<'_, str> {
-        let (raw, trimmed) = (self.raw(index), self.raw(index).trim_ascii());
-        match trimmed {
-            [b'"', inside @ .., b'"'] if raw[0] != b'"' => {
-                String::from_utf8_lossy(inside).replace("\"\"", "\"").into()
-            }
-            _ => String::from_utf8_lossy(trimmed),
-        }
-    }
-}
-
-/// A pointer or a stream. C prints NULL as `(nil)`, and C++ as `0`.
-fn parse_handle(column: &str, text: &str) -> Result<u64> {
-    if text.eq_ignore_ascii_case("(nil)") {
-        return Ok(0);
-    }
-    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
-    u64::from_str_radix(digits, 16)
-        .map_err(|_| anyhow!("{column} {} is not a hexadecimal number of up to 64 bits", quoted(text)))
-}
-
-/// A count of bytes, to which a spreadsheet may have added thousands separators or `.00`.
-fn parse_size(text: &str) -> Result<usize> {
-    let ungrouped = || {
-        let whole =
-            [".0", ".00", ",0", ",00"].iter().find_map(|zero| text.strip_suffix(zero)).unwrap_or(text);
-        let groups: Vec<&str> = whole.split(|c: char| ",.'’".contains(c) || c.is_whitespace()).collect();
-        let grouped = (1..=3).contains(&groups[0].len())
-            && !groups[0].starts_with('0')
-            && groups[1..].iter().all(|group| group.len() == 3);
-        if grouped { groups.concat().parse().ok() } else { whole.parse().ok() }
-    };
-    text.parse().ok().or_else(ungrouped).with_context(|| {
-        let problem = if text.contains(['e', 'E']) && text.replace(',', ".").parse::<f64>().is_ok() {
-            "has been rounded; save the column with all its digits"
-        } else {
-            "is not a whole number of bytes of up to 64 bits"
-        };
-        format!("Size {} {problem}", quoted(text))
-    })
-}
-
-fn quoted(field: &str) -> String {
-    text::quoted(field, MAX_QUOTED_CHARS)
 }
