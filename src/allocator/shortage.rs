@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 use crate::process::Inherited;
 
 const TAGS_NAMED: usize = 3;
+/// How often a callback is asked again although others took all the room that it made. The bound is for
+/// one that only frees what it has just allocated, which looks the same.
+const LOST_RACES: usize = 64;
 
 type Callback = Arc<dyn Fn(&Shortage) -> bool + Send + Sync>;
 
@@ -95,13 +98,16 @@ fn ask_program<T>(
     }
     let _relieving = Relieving;
     for (name, callback) in CALLBACKS.with(|callbacks| callbacks.clone()) {
+        let mut races = 0..LOST_RACES;
         while is_refusal(&outcome) && CALLBACKS.with(|all| all.iter().any(|(known, _)| *known == name)) {
             let tag = tag.name().filter(|_| outcome.as_ref().is_err_and(is_over_budget));
             let before = memory.ledger.usage();
             let claims_progress = callback(&Shortage { device: memory.device.ordinal(), size, tag });
-            let has_helped = claims_progress && memory.ledger.usage().resident() < before.resident();
+            let after = memory.ledger.usage();
+            let has_helped = after.resident() < before.resident()
+                || (after.frees > before.frees && races.next().is_some());
             outcome = attempt();
-            if !has_helped {
+            if !(claims_progress && has_helped) {
                 break;
             }
         }

@@ -55,6 +55,39 @@ TEST(a_callback_learns_whose_budget_is_in_the_way) {
     CHECK_CONTAINS(cache.tag, "kv");
 }
 
+static void takeTheRoom(void *stream) { allocate(SIZE, stream); }
+
+static int32_t evictForAnotherThread(int32_t device, const char *tag, size_t size, void *userData) {
+    Cache *cache = userData;
+    int32_t hasEvicted = evictOne(device, tag, size, cache);
+    if (cache->calls <= 2) onNewThread(takeTheRoom, cache->stream);
+    return hasEvicted;
+}
+
+TEST_WITH(a_callback_is_asked_again_when_another_thread_takes_the_room, FOR_EACH_ALLOCATOR,
+          .config = "limit=16MiB") {
+    Cache cache;
+    fillCache(&cache, testVariant());
+    OK(aclallocRemovePressureCallback(evictOne, &cache));
+    OK(aclallocAddPressureCallback(evictForAnotherThread, &cache));
+    allocate(SIZE, cache.stream);
+    CHECK_EQ(cache.calls, 3);
+}
+
+static int32_t freeOnlyItsOwn(int32_t device, const char *tag, size_t size, void *stream) {
+    (void)device, (void)tag, (void)size;
+    OK(aclallocFree(allocate(KiB, stream), stream));
+    return 1;
+}
+
+TEST(a_callback_that_frees_only_its_own_blocks_is_given_up) {
+    aclrtStream stream = attachedStream("budget=4MiB");
+    void *refused;
+    allocate(SIZE, stream);
+    OK(aclallocAddPressureCallback(freeOnlyItsOwn, newStream()));
+    OUT_OF_MEMORY(aclallocMalloc(&refused, SIZE, stream));
+}
+
 static size_t boasts;
 
 static int32_t boastAndAllocate(int32_t device, const char *tag, size_t size, void *stream) {
