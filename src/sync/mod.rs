@@ -6,14 +6,12 @@
 
 mod spin;
 #[cfg(test)]
-mod turns;
+pub(crate) mod turns;
 
 pub(crate) use std::sync::MutexGuard;
 use std::sync::PoisonError;
 
 pub(crate) use self::spin::{SpinGuard, SpinLock};
-#[cfg(test)]
-pub(crate) use self::turns::taking_turns;
 
 /// A mutex that ignores poisoning: a panic fails one call, not every later one.
 #[derive(Debug, Default)]
@@ -31,5 +29,34 @@ impl<T> Mutex<T> {
             return guard;
         }
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::turns::{explore, give_way, spawn};
+    use super::*;
+
+    #[test]
+    fn each_lock_keeps_other_threads_out() {
+        fn count(total: &mut usize) {
+            let before = *total;
+            give_way();
+            *total = before + 1;
+        }
+        explore(|| {
+            let locks = Arc::new((Mutex::new(0), SpinLock::new(0)));
+            let tasks = [(); 2].map(|()| {
+                let locks = Arc::clone(&locks);
+                spawn(move || {
+                    count(&mut locks.0.lock());
+                    count(&mut locks.1.lock());
+                })
+            });
+            tasks.into_iter().for_each(|task| task.join().unwrap());
+            assert_eq!((*locks.0.lock(), *locks.1.lock()), (2, 2), "an update was lost");
+        });
     }
 }
