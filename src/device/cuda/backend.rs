@@ -153,7 +153,7 @@ impl Backend for Gpu {
         }
 
         if self.is_capturing(stream)? {
-            return Err(crate::Error::not_supported(
+            return Err(crate::error::Error::not_supported(
                 "a host function runs once, so it cannot be captured in a graph; use cuLaunchHostFunc",
             ));
         }

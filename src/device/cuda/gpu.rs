@@ -109,7 +109,7 @@ impl Gpu {
         });
         match granule {
             Ok(granule) => Ok(granule.is_power_of_two().then_some(Paging { granule, aliases: true })),
-            Err(error) if error.code() == crate::ErrorCode::NOT_SUPPORTED => Ok(None),
+            Err(error) if error.code() == crate::error::ErrorCode::NOT_SUPPORTED => Ok(None),
             Err(error) => Err(error),
         }
     }
