@@ -7,28 +7,12 @@
 
 #include "capture.h"
 #include "cpp.h"
-#include "driver.h"
+#include "folder.h"
 #include "threads.h"
 #include "user_allocator.h"
 
 #define HEADER "Thread,Time,Action,Pointer,Size,Stream,Tag\n"
 #define TRACE .config = "trace=trace.csv"
-
-static char folder[] = "/tmp/aclalloc-recording-XXXXXX";
-static pid_t folderOwner;
-
-static void removeFolder(void) {
-    char command[64];
-    snprintf(command, sizeof command, "rm -r %s", folder);
-    if (getpid() == folderOwner) CHECK_EQ(system(command), 0);
-}
-
-static void enterNewFolder(void) {
-    if (runningOn(ON_CUDA)) CHECK(CU(cuInit)); /* it may be found by a relative path */
-    CHECK(mkdtemp(folder) && chdir(folder) == 0);
-    folderOwner = getpid();
-    CHECK_EQ(atexit(removeFolder), 0);
-}
 
 static size_t sizeOf(const char *path) {
     struct stat about;

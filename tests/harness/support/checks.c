@@ -1,6 +1,7 @@
 #include <stdarg.h>
 #include <unistd.h>
 
+#include "folder.h"
 #include "test.h"
 
 /* A copy of standard error, which a test may redirect. */
@@ -11,6 +12,7 @@ __attribute__((constructor)) static void openReports(void) { reports = dup(STDER
 /* Both ends use _exit: other threads may be inside the library, or waiting at a gate. */
 void skipTest(const char *reason) {
     dprintf(reports, "%s", reason);
+    removeFolder();
     _exit(SKIPPED_STATUS);
 }
 
@@ -21,6 +23,7 @@ void failAt(const char *at, const char *format, ...) {
     vdprintf(reports, format, arguments);
     dprintf(reports, "\n");
     va_end(arguments);
+    removeFolder();
     _exit(EXIT_FAILURE);
 }
 
