@@ -3,7 +3,7 @@
 import json
 import os
 import pickle
-import threading
+import secrets
 from ctypes import POINTER, byref, c_char_p, c_uint64
 from pathlib import Path
 from typing import Any
@@ -64,9 +64,11 @@ def _replace(path: Path, contents: bytes) -> None:
         path.write_bytes(contents)
         return
     target = path.resolve()
-    draft = target.with_name(f".aclalloc-snapshot-{threading.get_native_id()}")
+    mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
+    draft = target.with_name(f".aclalloc-draft-{secrets.token_hex(8)}")
     try:
-        draft.write_bytes(contents)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(contents)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

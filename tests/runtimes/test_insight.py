@@ -141,6 +141,12 @@ def test_the_stored_snapshot_still_converts_and_a_later_one_is_refused(tmp_path)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
 
 
+def test_a_snapshot_that_replaces_a_private_file_stays_private(tmp_path):
+    (path := tmp_path / "a.pickle").touch(0o600)
+    aclalloc.dump_snapshot(path, json.loads((ROOT / "tests/formats/snapshot-1.json").read_bytes()))
+    assert path.stat().st_size > 0 and path.stat().st_mode & 0o777 == 0o600
+
+
 @isolated(ON_FAKE)
 def test_a_snapshot_of_nothing_or_of_the_cpu_alone_is_one_device():
     with tempfile.TemporaryDirectory() as folder:
