@@ -20,11 +20,16 @@ void removeFolder(void) {
     if (getpid() == owner) nftw(folder, removeEntry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 
-void enterNewFolder(void) {
-    if (runningOn(ON_CUDA)) CHECK(CU(cuInit)); /* it may be found by a relative path */
+const char *makeFolder(void) {
     const char *parent = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/aclalloc-test-XXXXXX", parent && *parent == '/' ? parent : "/tmp");
     CHECK(mkdtemp(folder));
     owner = getpid();
-    CHECK(atexit(removeFolder) == 0 && chdir(folder) == 0);
+    CHECK_EQ(atexit(removeFolder), 0);
+    return folder;
+}
+
+void enterNewFolder(void) {
+    if (runningOn(ON_CUDA)) CHECK(CU(cuInit)); /* it may be found by a relative path */
+    CHECK_EQ(chdir(makeFolder()), 0);
 }

@@ -2,7 +2,10 @@
 #ifndef HARNESS_FOLDER_H
 #define HARNESS_FOLDER_H
 
-/* Makes a folder under TMPDIR the current one. It goes when the test passes, fails or is skipped. */
+/* Makes this process's folder, under TMPDIR. It goes at exit, a failed check or a skip. */
+const char *makeFolder(void);
+
+/* Makes the folder, and makes it the current one. */
 void enterNewFolder(void);
 
 /* Does nothing without a folder, or in a forked child. */

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "driver.h"
+#include "folder.h"
 
 #define USAGE                                                                                      \
     "usage: %s host|fake|gpu [WORD...]    run the tests with any WORD in their name, or all\n"     \
@@ -155,6 +156,7 @@ static void clearEnvironment(void) {
 static int runChosen(char **arguments) {
     if (runningOn(ON_FAKE)) CHECK(CU(fakeCudaIsFake)());
     clearEnvironment();
+    CHECK_EQ(setenv("TMPDIR", makeFolder(), 1), 0); /* a test that crashes or hangs cannot tidy up */
     unsigned counts[OUTCOME_COUNT] = {0};
     for (size_t i = 0; i < runCount; ++i)
         if (isChosen(&runs[i], arguments + 2)) ++counts[runAndReport(&runs[i], arguments)];
