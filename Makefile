@@ -1,15 +1,14 @@
-# make          builds the library and the command into target/release
-# make run      runs the built-in pool from C, then replays the sample trace
-# make test     runs every test, on the host back end and on the fake CUDA driver
-# make test-runtimes  installs PyTorch, ONNX Runtime and the others, and tests the Python package with them
-# make test-page  tests the page of `aclalloc report` in Chromium
-# make bench    replays TRACES on the pool, the direct allocator, any PLUGINS and cuMemAllocAsync
-# make lint     runs the formatters' checks and the linters
+# make             builds the library and the command into target/release
+# make run         runs the built-in pool from C, then replays the sample trace
+# make test        runs the quick tests, on the host back end and on the fake CUDA driver
+# make lint        runs the formatters' checks and the linters
+# make bench       replays TRACES on the pool, the direct allocator, any PLUGINS and cuMemAllocAsync
 # make gpu-bundle  builds what scripts/gpu-check needs on a machine with a GPU
-# make headers  regenerates include/ from the Rust sources
-# make install  installs into PREFIX (/usr/local), under DESTDIR if that is set; make uninstall undoes it
-# make clean    removes target/ and build/
+# make headers     regenerates include/ from the Rust sources
+# make install     installs into PREFIX (/usr/local), under DESTDIR if that is set; make uninstall undoes it
+# make clean       removes target/ and build/
 #
+# docs/architecture.md and docs/guarantees.md list the slower tests.
 # PROFILE=debug takes the unoptimised library, which builds faster and has more checks.
 
 CARGO ?= cargo
