@@ -10,7 +10,6 @@ GPU_BUNDLE_SOURCES += scripts/gpu-check docs/gpu-check.md include \
 	$(wildcard traces/*.csv.gz python $(GPU_SOURCE)/*.py)
 
 gpu_objects = $(patsubst $(GPU_SOURCE)/%,$(GPU_DIR)/objects/%.o,$(sort $(wildcard $(GPU_SOURCE)/$(1)/*.c)))
-HARNESS_SUPPORT := $(filter-out $(HARNESS_DIR)/linked-objects/cases/%,$(call harness_objects,linked))
 
 .PHONY: gpu-bundle test-gpu-check
 

@@ -8,6 +8,8 @@ HARNESS_FLAGS := $(WARNINGS) -pthread -fexceptions -D_GNU_SOURCE -MMD -MP \
 	-Iinclude -I$(HARNESS_SOURCE)/support -I$(HARNESS_SOURCE)/kernels -I$(FAKE_CUDA_SOURCE) -I$(HARNESS_DIR)
 
 harness_objects = $(HARNESS_SOURCES:$(HARNESS_SOURCE)/%=$(HARNESS_DIR)/$(1)-objects/%.o)
+# For the other programs that are written like harness tests.
+HARNESS_SUPPORT := $(filter-out $(HARNESS_DIR)/linked-objects/cases/%,$(call harness_objects,linked))
 
 .PHONY: harness test-harness test-harness-host test-harness-fake
 

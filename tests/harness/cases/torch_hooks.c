@@ -1,5 +1,5 @@
 /* PyTorch's entry points, called as its pluggable allocator calls them. */
-#include "bad_alloc.h"
+#include "cpp.h"
 #include "capture.h"
 #include "driver.h"
 #include "pending_read.h"

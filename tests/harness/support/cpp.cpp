@@ -1,6 +1,7 @@
 #include "cpp.h"
 
 #include <new>
+#include <string>
 
 namespace {
 
@@ -19,6 +20,17 @@ Farewell ofProcess;
 void throwBadAlloc() { throw std::bad_alloc(); }
 
 void throwInteger() { throw 42; }
+
+const char *badAllocOf(void (*action)()) {
+    static std::string text;
+    try {
+        action();
+        text.clear();
+    } catch (const std::bad_alloc &error) {
+        text = error.what();
+    }
+    return text.c_str();
+}
 
 void atStaticDestruction(void (*action)()) { ofProcess.action = action; }
 
