@@ -144,7 +144,7 @@ pub(crate) fn sleep(device: i32, tag: Option<&str>, contents: Contents) -> Resul
 /// Gives a sleeping tag, or all that sleep, memory again. Waking again does nothing.
 pub fn wake(device: i32, tag: Option<&str>) -> Result<()> {
     let (memory, tag) = (DeviceMemory::of(device::get(device)?), tag.map(TagId::find).transpose()?);
-    let wake = || memory.pool.wake(tag);
+    let wake = || memory.pool.wake(memory.page, tag);
     let size = memory.pool.asleep_bytes(tag);
     shortage::overcome(memory, tag.unwrap_or(TagId::NONE), size, || memory.retry_with_relief(wake(), wake))?;
     debug::restore_guards();

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{Address, Device, Transfer, free_or_keep_pinned};
 use crate::error::Result;
+use crate::placement::overlap;
 
 pub(crate) struct Backup {
     device: Device,
@@ -17,17 +18,19 @@ pub(crate) struct Backup {
 }
 
 impl Backup {
-    /// The ranges must be mapped, with no work pending, now and at `restore`. Waits for the copies,
+    /// The ranges must be mapped, with no work pending. Waits for the copies,
     /// so no lock may be held.
     pub(crate) fn save(device: Device, ranges: Vec<Range<Address>>) -> Result<Self> {
         let len: usize = ranges.iter().map(Range::len).sum();
         let bytes = if len == 0 { 0 } else { device.allocate_pinned(len + 1)? };
         let backup = Self { device, ranges, bytes, len, is_unsettled: Cell::new(false) };
-        backup.copy(|on_device, saved, len| Transfer::linear(saved, on_device, len)).map(|()| backup)
+        let save = |on_device, saved, len| Transfer::linear(saved, on_device, len);
+        backup.copy(std::slice::from_ref(&(0..usize::MAX)), save).map(|()| backup)
     }
 
-    pub(crate) fn restore(&self) -> Result<()> {
-        self.copy(Transfer::linear).inspect_err(|_| self.is_unsettled.set(true))
+    /// Puts back the bytes that lie in the `mapped` runs.
+    pub(crate) fn restore(&self, mapped: &[Range<Address>]) -> Result<()> {
+        self.copy(mapped, Transfer::linear).inspect_err(|_| self.is_unsettled.set(true))
     }
 
     /// Makes sure that no copy is running, after which the ranges may be unmapped.
@@ -40,11 +43,18 @@ impl Backup {
         Ok(())
     }
 
-    fn copy(&self, transfer: impl Fn(Address, Address, usize) -> Transfer) -> Result<()> {
+    fn copy(
+        &self,
+        wanted: &[Range<Address>],
+        transfer: impl Fn(Address, Address, usize) -> Transfer,
+    ) -> Result<()> {
         let mut saved = self.bytes;
         for range in &self.ranges {
-            // SAFETY: the caller vouches for the range, and the pinned bytes are ours alone.
-            unsafe { self.device.copy(transfer(range.start, saved, range.len()), None) }?;
+            for part in wanted.iter().map(|run| overlap(run, range)).filter(|part| !part.is_empty()) {
+                let transfer = transfer(part.start, saved + (part.start - range.start), part.len());
+                // SAFETY: the caller vouches for the range, and the pinned bytes are ours alone.
+                unsafe { self.device.copy(transfer, None) }?;
+            }
             saved += range.len();
         }
         Ok(())

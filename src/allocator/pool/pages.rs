@@ -61,14 +61,17 @@ pub(super) struct Pages {
 }
 
 impl Pages {
-    /// Halves the reservation until it is granted. Both the device and `ulimit -v` can refuse one.
+    /// Halves the reservation until it is granted. Both the device and `ulimit -v` can refuse one, and
+    /// then addresses are scarce, so a quarter as many again must be left for the program.
     pub(super) fn reserve(memory: &'static DeviceMemory, page: usize) -> Result<Self> {
         let mut len = RESERVATION.max(memory.device.total_memory().next_power_of_two() * 4);
+        let mut spare = 0;
         let start = loop {
-            match memory.device.reserve(len + page) {
-                Ok(start) => break start.next_multiple_of(page),
+            match memory.device.reserve(len + page + spare) {
+                Ok(start) if spare == 0 => break start.next_multiple_of(page),
+                Ok(start) => memory.device.unreserve(start, len + page + std::mem::take(&mut spare))?,
                 Err(error) if len <= page || error.is_shutdown() => return Err(error),
-                Err(_) => len /= 2,
+                Err(_) => (len, spare) = (len / 2, (len / 8).next_multiple_of(page)),
             }
         };
         let mut holes = RangeMap::default();
@@ -176,9 +179,10 @@ impl Pages {
         Ok(())
     }
 
-    /// Unmaps whole mappings of a view, on which no work is pending.
+    /// Makes a hole of addresses that own no handle, and on which no work is pending: whole mappings
+    /// of a view, or what is asleep.
     pub(super) fn unmap_view(&mut self, part: Range) -> Result<()> {
-        self.unmap(&part)?;
+        self.unmap_within(part.clone())?;
         self.holes.insert(part, ());
         Ok(())
     }
@@ -211,10 +215,7 @@ impl Pages {
     pub(super) fn put_down(&mut self, layout: &Layout) -> Result<()> {
         let _scope = Scope::enter(self.memory.device)?;
         self.sweep()?;
-        for run in layout.runs() {
-            let mapped: Vec<_> = self.mapped.within(run).map(|(part, ())| part).collect();
-            mapped.iter().try_for_each(|part| self.unmap(part))?;
-        }
+        layout.runs().into_iter().try_for_each(|run| self.unmap_within(run))?;
         for home in &layout.homes {
             self.homes.get(&home.start).map_or(Ok(()), |&handle| self.destroy(handle))?;
             self.homes.remove(&home.start);
@@ -262,6 +263,11 @@ impl Pages {
 
     fn unmap(&mut self, run: &Range) -> Result<()> {
         self.memory.device.unmap(run.start, run.len()).map(|()| self.mapped.remove(run))
+    }
+
+    fn unmap_within(&mut self, range: Range) -> Result<()> {
+        let mapped: Vec<_> = self.mapped.within(range).map(|(part, ())| part).collect();
+        mapped.iter().try_for_each(|part| self.unmap(part))
     }
 
     fn grant_access(&self, run: &Range) -> Result<()> {

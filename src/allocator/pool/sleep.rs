@@ -64,10 +64,14 @@ impl Pool {
     }
 
     /// No lock may be held.
-    pub(in crate::allocator) fn wake(&self, tag: Option<TagId>) -> Result<()> {
+    pub(in crate::allocator) fn wake(&self, page: usize, tag: Option<TagId>) -> Result<()> {
         let slots = self.slumbers(tag);
         let turns = slots.iter().map(|(at, slot)| (*at, slot.lock()));
         let mut asleep: Vec<Turn> = turns.filter(|(_, slumber)| slumber.is_some()).collect();
+        self.put_down(&asleep)?;
+        for (at, slot) in &mut asleep {
+            slot.iter_mut().try_for_each(|slumber| self.state.lock().forget_freed(page, *at, slumber))?;
+        }
         // The caller reports the failure that led here.
         self.bring_up(&mut asleep).inspect_err(|_| drop(self.put_down(&asleep)))
     }
@@ -138,7 +142,9 @@ impl Pool {
         if let Some(pages) = &mut self.state.lock().pages {
             slumbers().try_for_each(|slumber| pages.bring_up(&slumber.layout))?;
         }
-        slumbers().flat_map(|slumber| &slumber.backup).try_for_each(Backup::restore)?;
+        for Slumber { layout, backup, .. } in slumbers() {
+            backup.iter().try_for_each(|backup| backup.restore(&layout.runs()))?;
+        }
         for (at, slumber) in turns {
             self.state.lock().set_asleep(*at, false);
             **slumber = None;
@@ -193,14 +199,46 @@ impl State {
 
     /// Releases a closed section's idle handles, which waking would only have to bring back.
     fn shed_for_sleep(&mut self, at: usize) -> Result<()> {
-        let account = self.sections[at].account;
-        // For the moment it counts as awake, but its heaps stay closed and the lock is held.
-        account.inspect(|account| account.gain(self.sections[at].size()));
+        self.as_if_awake(at, |state| {
+            Class::ALL.into_iter().try_for_each(|class| {
+                state.sections[at].commons[class as usize].refresh(Reach::Done)?;
+                state.release_handles(at, class, usize::MAX, 0).map(drop)
+            })
+        })
+    }
+
+    /// Gives up the homes whose blocks were freed in their sleep, so that waking needs no memory for
+    /// them. They are unmapped, and so have no work pending, whatever their fences say.
+    fn forget_freed(&mut self, page: usize, at: usize, slumber: &mut Slumber) -> Result<()> {
+        self.as_if_awake(at, |state| {
+            state.withdraw_all(page, |heap| heap.section == at)?;
+            let (Some(pages), section) = (&mut state.pages, &mut state.sections[at]) else { return Ok(()) };
+            let mut kept = Vec::new();
+            for home in &slumber.layout.homes {
+                let is_idle = |&class: &Class| {
+                    section.commons[class as usize].reachable_within(home.clone(), Reach::All)
+                        == [home.clone()]
+                };
+                match Class::ALL.into_iter().find(is_idle).filter(|_| home.len() <= section.surplus()) {
+                    Some(class) => {
+                        state.views.hide(pages, home)?;
+                        pages.unmap_view(home.clone())?;
+                        section.lose(class, home);
+                    }
+                    None => kept.push(home.clone()),
+                }
+            }
+            let (shown, views) = state.views.showing(&section.territory);
+            (slumber.layout, slumber._views) = (Layout { homes: kept, shown }, views);
+            Ok(())
+        })
+    }
+
+    /// For the moment the section counts as awake, but its heaps stay closed and the lock is held.
+    fn as_if_awake(&mut self, at: usize, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.sections[at].account.inspect(|account| account.gain(self.sections[at].size()));
         self.sections[at].is_asleep = false;
-        let outcome = Class::ALL.into_iter().try_for_each(|class| {
-            self.sections[at].commons[class as usize].refresh(Reach::Done)?;
-            self.release_handles(at, class, usize::MAX, 0).map(drop)
-        });
+        let outcome = change(self);
         self.set_asleep(at, true);
         outcome
     }
