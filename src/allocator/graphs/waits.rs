@@ -2,8 +2,8 @@
 //!
 //! A stand-in is done when the graph no longer needs the block, and the work that the stream was
 //! given before its capture has ended too. The second takes a real fence later on, which only a
-//! stream that is promised to live can have. For any other the whole device has to be waited for,
-//! and only a trim does that.
+//! stream can have that is promised to live, or that a later request names again. For any other the
+//! whole device has to be waited for, and only a trim does that.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::{Activity, GraphPool, Graphs, State};
 use crate::allocator::attachment;
 use crate::allocator::fence::Fence;
-use crate::allocator::stream::Stream;
+use crate::allocator::stream::{Stream, StreamId};
 use crate::device::Device;
 use crate::error::Result;
 
@@ -29,6 +29,10 @@ pub(super) struct Wait {
     pool: Option<Arc<GraphPool>>,
     /// Whether the block is that pool's own, and so can serve its next capture.
     is_at_home: bool,
+    /// The stream that had the handle before the capture. If it still has it afterwards, it was this one.
+    known_as: Option<StreamId>,
+    /// Recorded on that stream when it was seen again.
+    later_fence: Option<Arc<Fence>>,
 }
 
 impl Graphs {
@@ -39,33 +43,72 @@ impl Graphs {
         stream: Stream,
         home: Option<&Arc<GraphPool>>,
     ) -> Result<Option<Arc<Fence>>> {
+        self.hold_as(stream, None, home)
+    }
+
+    /// Like `hold`, for a handle that is not promised and was the stream `known_as` before the capture.
+    pub(in crate::allocator) fn hold_as(
+        &self,
+        stream: Stream,
+        known_as: Option<StreamId>,
+        home: Option<&Arc<GraphPool>>,
+    ) -> Result<Option<Arc<Fence>>> {
         let pool = match self.look_at(stream)? {
             Activity::Running => return Ok(None),
             Activity::Capturing(pool) => Some(pool),
             Activity::Barred => None,
         };
         let is_at_home = pool.as_ref().zip(home).is_some_and(|(pool, home)| Arc::ptr_eq(pool, home));
-        Ok(Some(self.wait(stream, pool, is_at_home)))
+        Ok(Some(self.wait(stream, known_as, pool, is_at_home)))
     }
 
     /// For a stream that could not be fenced just now, although it is not capturing.
     pub(in crate::allocator) fn postpone(&self, stream: Stream) -> Arc<Fence> {
-        self.wait(stream, None, false)
+        self.wait(stream, None, None, false)
     }
 
-    fn wait(&self, stream: Stream, pool: Option<Arc<GraphPool>>, is_at_home: bool) -> Arc<Fence> {
+    /// Fences a stream that a request has just named, if a stand-in waits for that.
+    #[inline]
+    pub(in crate::allocator) fn revisit(&self, stream: Stream, id: StreamId) -> Result<()> {
+        if !self.has_waits.load(Relaxed) {
+            return Ok(());
+        }
+        for wait in &mut self.state.lock().waits {
+            if wait.known_as == Some(id) && wait.later_fence.is_none() {
+                wait.later_fence = Fence::try_record(stream)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn wait(
+        &self,
+        stream: Stream,
+        known_as: Option<StreamId>,
+        pool: Option<Arc<GraphPool>>,
+        is_at_home: bool,
+    ) -> Arc<Fence> {
         let attachment = attachment::object_on(stream.raw);
         let serial = |pool: &Option<Arc<GraphPool>>| pool.as_ref().map(|pool| pool.serial);
         let mut state = self.state.lock();
         let alike = state.waits.iter().find(|wait| {
             (wait.stand_in.stream(), wait.attachment, serial(&wait.pool), wait.is_at_home)
                 == (stream, attachment, serial(&pool), is_at_home)
+                && wait.known_as == known_as
+                && wait.later_fence.is_none()
         });
         if let Some(alike) = alike {
             return Arc::clone(&alike.stand_in);
         }
         let stand_in = Fence::stand_in(stream);
-        state.waits.push(Wait { stand_in: Arc::clone(&stand_in), attachment, pool, is_at_home });
+        state.waits.push(Wait {
+            stand_in: Arc::clone(&stand_in),
+            attachment,
+            pool,
+            is_at_home,
+            known_as,
+            later_fence: None,
+        });
         self.has_waits.store(true, Relaxed);
         stand_in
     }
@@ -131,6 +174,7 @@ impl Wait {
     fn resolve(&self) -> Result<bool> {
         let stream = self.stand_in.stream();
         let recorded = match self.attachment {
+            _ if self.later_fence.is_some() => Some(Ok(self.later_fence.clone())),
             _ if stream.is_everlasting() => Some(Fence::try_record(stream)),
             Some(object) => {
                 attachment::while_attached(stream.raw, Some(object), || Fence::try_record(stream))
@@ -151,6 +195,7 @@ impl Wait {
     fn needs_the_device(&self) -> bool {
         let stream = self.stand_in.stream();
         !stream.is_everlasting()
+            && self.later_fence.is_none()
             && (self.attachment.is_none() || attachment::object_on(stream.raw) != self.attachment)
     }
 }

@@ -104,10 +104,12 @@ impl StreamOrder {
         }
         match stream {
             _ if self.is_promised(stream) || self.graph.is_some() => {}
-            Some(stream) if stream != self.stream || stream.identify()? != self.id => {
-                fences.push(Fence::behind(stream, None)?);
+            Some(stream) if stream != self.stream => fences.push(Fence::behind(stream, None)?),
+            Some(stream) if stream.identify()? == self.id => Fence::renew(&mut self.last, stream)?,
+            Some(stream) => {
+                let held = DeviceMemory::of(stream.device).graphs.hold_as(stream, self.id, None)?;
+                fences.push(held.map_or_else(|| Fence::behind(stream, None), Ok)?);
             }
-            Some(stream) => Fence::renew(&mut self.last, stream)?,
             // Unlike a created stream, a thread's own can be reached without being passed.
             None if matches!(self.id, Some(StreamId::PerThread(_))) => {
                 match Fence::behind(self.stream, None)? {

@@ -36,6 +36,9 @@ impl Seat {
     pub(in crate::allocator) fn on(stream: Stream, tag: TagId) -> Result<Self> {
         loop {
             if let Some(id) = stream.identify()? {
+                if let StreamId::Created(_) = id {
+                    DeviceMemory::of(stream.device).graphs.revisit(stream, id)?;
+                }
                 return Ok(Self { stream, id, tag, graph: None });
             }
             if let Some(graph) = DeviceMemory::of(stream.device).graphs.pool_on(stream)? {
