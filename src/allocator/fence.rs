@@ -32,6 +32,12 @@ impl Fence {
     /// What a block that `stream` has used must wait for. On a capturing stream it is a stand-in,
     /// which only the pending lists can hold. `home` is the graph pool that the block came from.
     pub(super) fn behind(stream: Stream, home: Option<&Arc<GraphPool>>) -> Result<Arc<Self>> {
+        // A thread with no context means device 0 by a default stream, and an event would start it.
+        if stream.raw.is_special() && !stream.device.is_started()? {
+            let done = Self::stand_in(stream);
+            done.follow(None);
+            return Ok(done);
+        }
         if let Some(fence) = Self::try_record(stream)? {
             return Ok(fence);
         }

@@ -35,6 +35,10 @@ void fakeCudaFinishAll(void);
 /* The number of operations on `stream` that have not finished. */
 uint64_t fakeCudaPendingWork(CUstream stream);
 
+/* Makes a stream name a context that is not its device's primary one: a green context, or else one
+ * from cuCtxCreate, which refuses the primary context's events. */
+void fakeCudaLeavePrimaryContext(CUstream stream, int isGreen);
+
 /* Reads mapped device memory as it is now, with no check of access rights or order. */
 void fakeCudaPeek(void *to, CUdeviceptr from, size_t size);
 

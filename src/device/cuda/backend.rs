@@ -50,6 +50,9 @@ impl Backend for Gpu {
     }
 
     fn is_started(&self) -> Result<bool> {
+        if self.has_context() {
+            return Ok(true);
+        }
         // SAFETY: the device exists.
         Ok(output(|is_active| unsafe { self.driver.cuDevicePrimaryCtxGetState(self.id, &mut 0, is_active) })?
             != 0)

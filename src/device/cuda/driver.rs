@@ -1,12 +1,14 @@
 //! The driver's functions, as one table whose results are plain integers.
 //!
-//! cudarc finds and loads the library. Its own wrappers panic on a missing symbol and return a
-//! closed enum, for which a newer driver's code would be undefined behaviour.
+//! cudarc's own wrappers panic on a missing symbol and return a closed enum, for which a newer
+//! driver's code would be undefined behaviour.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::mem::ManuallyDrop;
 use std::ptr;
 
 use cudarc::driver::sys;
+use libloading::Library;
 
 use crate::device::counters::{CallKind, Counters};
 use crate::error::{Error, ErrorCode, Result};
@@ -17,6 +19,7 @@ pub(super) mod status {
     pub(crate) const SUCCESS: i32 = 0;
     pub(crate) const INVALID_VALUE: i32 = 1;
     pub(crate) const OUT_OF_MEMORY: i32 = 2;
+    pub(crate) const NOT_INITIALIZED: i32 = 3;
     pub(crate) const DEINITIALIZED: i32 = 4;
     pub(crate) const STUB_LIBRARY: i32 = 34;
     pub(crate) const NO_DEVICE: i32 = 100;
@@ -26,6 +29,7 @@ pub(super) mod status {
     pub(crate) const NOT_READY: i32 = 600;
     pub(crate) const PEER_ALREADY_ENABLED: i32 = 704;
     pub(crate) const PEER_NOT_ENABLED: i32 = 705;
+    pub(crate) const CONTEXT_IS_DESTROYED: i32 = 709;
     pub(crate) const ALREADY_REGISTERED: i32 = 712;
     pub(crate) const NOT_SUPPORTED: i32 = 801;
     pub(crate) const CAPTURE_IMPLICIT: i32 = 906;
@@ -125,10 +129,10 @@ macro_rules! driver_functions {
 
         impl Functions {
             /// # Safety
-            /// The driver's library must be present.
-            unsafe fn resolve() -> Self {
-                // SAFETY: the signatures are those of `cuda.h`, and cudarc never unloads the library.
-                unsafe { Self { $($name: sys::culib().get(stringify!($name).as_bytes()).ok().map(|found| *found),)* } }
+            /// `library` must be a CUDA driver, and must never be unloaded.
+            unsafe fn resolve(library: &Library) -> Self {
+                // SAFETY: the signatures are those of `cuda.h`.
+                unsafe { Self { $($name: library.get(stringify!($name).as_bytes()).ok().map(|found| *found),)* } }
             }
         }
 
@@ -197,6 +201,7 @@ driver_functions! {
     Other cuStreamQuery(stream: Stream);
     Other cuStreamSynchronize(stream: Stream);
     Other cuStreamGetCtx(stream: Stream, context: &mut Context);
+    Other cuStreamGetCtx_v2(stream: Stream, context: &mut Context, green_context: &mut Context);
     Other cuStreamGetId(stream: Stream, id: &mut u64);
     Other cuStreamIsCapturing(stream: Stream, status: &mut c_int);
     Other cuStreamWaitEvent(stream: Stream, event: Event, flags: c_uint);
@@ -223,8 +228,14 @@ driver_functions! {
 impl Driver {
     /// `None` if the machine has no driver.
     pub(super) fn load() -> Option<Self> {
-        // SAFETY: loading the driver runs only its own initialisers, and it is present when resolved.
-        let functions = unsafe { sys::is_culib_present().then(|| Functions::resolve()) }?;
+        // CUDA's runtime loads this name. cudarc tries `libcuda.so` first, which may be the toolkit's stub.
+        // SAFETY: loading the driver runs only its own initialisers, and nobody unloads it.
+        let functions = unsafe {
+            match Library::new("libcuda.so.1") {
+                Ok(library) => Functions::resolve(&ManuallyDrop::new(library)),
+                Err(_) => sys::is_culib_present().then(|| Functions::resolve(sys::culib()))?,
+            }
+        };
         Some(Self { functions, counters: Counters::new(), loaded_in_epoch: process::epoch() })
     }
 
@@ -270,6 +281,10 @@ impl Reply<'_> {
             Some(status::DEINITIALIZED) => return Error::shutdown(),
             Some(_) if self.driver.loaded_in_epoch != process::epoch() => return forked(),
             Some(status::OUT_OF_MEMORY) => ErrorCode::OUT_OF_MEMORY,
+            // This is how WSL says that it could not make the pages resident.
+            Some(status::NOT_READY) if matches!(function, "cuMemCreate" | "cuMemMap" | "cuMemSetAccess") => {
+                ErrorCode::OUT_OF_MEMORY
+            }
             Some(status::INVALID_VALUE) => ErrorCode::RT_PARAM_INVALID,
             Some(status::INVALID_DEVICE) => ErrorCode::INVALID_DEVICE,
             Some(status::INVALID_HANDLE) => ErrorCode::INVALID_HANDLE,
@@ -278,7 +293,12 @@ impl Reply<'_> {
             Some(_) => ErrorCode::DRIVER,
         };
         let status = self.status.unwrap_or_default();
-        Error::new(code, format!("{function} failed: {} (CUDA error {status})", self.driver.reason(status)))
+        let cure = match status {
+            status::CONTEXT_IS_DESTROYED => "; do not call cudaDeviceReset while this library is in use",
+            _ => "",
+        };
+        let reason = self.driver.reason(status);
+        Error::new(code, format!("{function} failed: {reason} (CUDA error {status}){cure}"))
     }
 }
 

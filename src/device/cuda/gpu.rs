@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::driver::{AllocationProperties, Driver, Location, Reply, output, status};
@@ -95,7 +96,7 @@ impl Gpu {
             let has_rdma = output(|value| unsafe {
                 gpu.driver.cuDeviceGetAttribute(value, ATTRIBUTE_RDMA_WITH_VIRTUAL_MEMORY, id)
             });
-            gpu.has_rdma = has_rdma.is_ok_and(|value| value != 0);
+            gpu.has_rdma = has_rdma.is_ok_and(|value| value != 0) && !is_under_wsl();
             gpu.paging = gpu.ask_paging()?;
         }
         Ok(gpu)
@@ -132,6 +133,10 @@ impl Gpu {
         // SAFETY: the device exists.
         self.context
             .get(|| output(|context| unsafe { self.driver.cuDevicePrimaryCtxRetain(context, self.id) }))
+    }
+
+    pub(super) fn has_context(&self) -> bool {
+        self.context.peek().is_some()
     }
 
     pub(super) fn has_retained(&self, context: usize) -> bool {
@@ -219,4 +224,9 @@ impl Gpu {
         }
         self.in_context(|driver| Ok(call(driver)))
     }
+}
+
+/// WSL has no RDMA, but before release 615 its driver claims to, and then cannot open such pages.
+fn is_under_wsl() -> bool {
+    Path::new("/dev/dxg").exists() || std::env::var_os("WSL_DISTRO_NAME").is_some()
 }

@@ -45,7 +45,13 @@ impl Cuda {
                 return Ok(Probe::Absent("the libcuda that was found is the toolkit's stub, not a driver"));
             }
             reply if reply.is(status::NO_DEVICE) => return Ok(NO_DEVICE),
-            reply => reply.check().map_err(explain_failed_start)?,
+            // Another library may have started CUDA before the fork, or this one was loaded after it.
+            reply if reply.is(status::NOT_INITIALIZED) => {
+                const CURE: &str = "if this is a fork from a process that had started CUDA, use exec; \
+                                    otherwise repair the driver";
+                reply.check().map_err(|error| failed_start(error, CURE))?;
+            }
+            reply => reply.check().map_err(|error| failed_start(error, "repair the driver"))?,
         }
         // SAFETY: the driver is initialised.
         let present = output(|count| unsafe { driver.cuDeviceGetCount(count) })?;
@@ -98,10 +104,19 @@ impl Cuda {
             let device = self.ask_current_device();
             driver.cuCtxPopCurrent_v2(&mut 0).check().and(device)?
         };
-        if device.primary_context()? != context {
+        let primary = device.primary_context()?;
+        // A green context is a share of the primary one, whose events its streams take.
+        let behind_green = || {
+            let mut behind = 0;
+            // SAFETY: as above. A driver from before CUDA 12.5 lacks the function.
+            unsafe { driver.cuStreamGetCtx_v2(stream.0, &mut behind, &mut 0) }
+                .is(status::SUCCESS)
+                .then_some(behind)
+        };
+        if context != primary && behind_green() != Some(primary) {
             return Err(Error::not_supported(format!(
                 "stream {:#x} is not in its device's primary CUDA context; create it under \
-                 cuDevicePrimaryCtxRetain, with the CUDA runtime or with aclrtCreateStream",
+                 cuDevicePrimaryCtxRetain (pycuda.autoprimaryctx), with the CUDA runtime or with aclrtCreateStream",
                 stream.0
             )));
         }
@@ -127,13 +142,9 @@ impl Cuda {
     }
 }
 
-fn explain_failed_start(error: Error) -> Error {
+fn failed_start(error: Error, cure: &str) -> Error {
     if error.is_shutdown() {
         return error;
     }
-    let cause = match crate::process::epoch() {
-        0 => "repair the driver",
-        _ => "CUDA does not survive a fork from a process that had started it: use exec",
-    };
-    Error::new(error.code(), format!("{error}; {cause}, or set backend=host to run without the GPU"))
+    Error::new(error.code(), format!("{error}; {cure}, or set backend=host to run without the GPU"))
 }

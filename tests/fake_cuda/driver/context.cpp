@@ -14,6 +14,7 @@ namespace fake {
 namespace {
 
 auto &primaryContexts = immortal<std::array<Context, FAKE_CUDA_MAX_DEVICES>>();
+auto &otherContexts = immortal<std::map<CUdevice, Context>>();
 auto &stackMarks = immortal<std::map<std::vector<Context *>, uint64_t>>();
 
 // A plain pointer, so that it is still usable from other thread-local destructors.
@@ -82,6 +83,13 @@ Context &primaryContext(CUdevice device) {
     return primaryContexts[device];
 }
 
+Context &otherContext(CUdevice device) {
+    Context &context = otherContexts[device];
+    context.device = device;
+    context.retains = 1;
+    return context;
+}
+
 CUcontext handleOf(const Context &context) {
     return reinterpret_cast<CUcontext>(const_cast<Context *>(&context));
 }
@@ -89,6 +97,8 @@ CUcontext handleOf(const Context &context) {
 Context &contextOf(CUcontext handle) {
     for (Context &context : primaryContexts)
         if (handleOf(context) == handle) return alive(context);
+    for (auto &[device, context] : otherContexts)
+        if (handleOf(context) == handle) return context;
     violate(Rule::BadHandle, CUDA_ERROR_INVALID_CONTEXT, "the context is unknown");
 }
 

@@ -31,6 +31,8 @@ ThreadState &thisThread();
 
 void requireDevice(CUdevice device);
 Context &primaryContext(CUdevice device);
+// Stands for all of a device's other contexts. It can be made current and asked for its device.
+Context &otherContext(CUdevice device);
 Context &contextOf(CUcontext handle);
 CUcontext handleOf(const Context &context);
 

@@ -46,6 +46,9 @@ void recordEvent(CUevent handle, CUstream streamHandle, unsigned flags) {
         violate(Rule::WrongContext, CUDA_ERROR_INVALID_HANDLE,
                 "an event of device %d is recorded on a stream of device %d",
                 event->context->device, stream.context->device);
+    if (stream.home == Stream::Home::Created)
+        violate(Rule::WrongContext, CUDA_ERROR_INVALID_HANDLE,
+                "an event of the primary context is recorded on another context's stream");
     if (stream.capturing.capture && flags == 0)
         event->captured = stream.capturing;
     else

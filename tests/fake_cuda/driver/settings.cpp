@@ -41,6 +41,7 @@ constexpr NumberSetting numberSettings[] = {
 
 constexpr SwitchSetting switchSettings[] = {
     {"vmm", &Settings::vmm},
+    {"rdma", &Settings::rdmaWorks, "on", "broken"},
     {"peer_access", &Settings::peerAccess},
     {"integrated", &Settings::integrated},
     {"dirty", &Settings::dirty},

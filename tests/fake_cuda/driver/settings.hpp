@@ -16,6 +16,7 @@ struct Settings {
     uint64_t seed = 1;
     uint64_t waitLimitMilliseconds = 60'000;
     bool vmm = true;
+    bool rdmaWorks = true;
     bool peerAccess = true;
     bool integrated = false;
     bool dirty = true;

@@ -51,6 +51,11 @@ Stream &identifiableStream(CUstream handle) {
     return stream;
 }
 
+CUcontext contextNamedBy(const Stream &stream) {
+    bool isPrimary = stream.home == Stream::Home::Primary;
+    return handleOf(isPrimary ? *stream.context : otherContext(stream.context->device));
+}
+
 } // namespace
 
 Stream &newStream(Context &context, unsigned flags) {
@@ -141,7 +146,23 @@ CUresult cuStreamSynchronize(CUstream handle) {
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
     return call(__func__, Kind::Stream,
-                [&] { required(context) = handleOf(*streamOf(handle).context); });
+                [&] { required(context) = contextNamedBy(streamOf(handle)); });
+}
+
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *context, CUgreenCtx *green) {
+    return call(__func__, Kind::Stream, [&] {
+        const Stream &stream = streamOf(handle);
+        bool isGreen = stream.home == Stream::Home::Green;
+        required(green) = isGreen ? reinterpret_cast<CUgreenCtx>(contextNamedBy(stream)) : nullptr;
+        required(context) = isGreen ? handleOf(*stream.context) : contextNamedBy(stream);
+    });
+}
+
+void fakeCudaLeavePrimaryContext(CUstream handle, int isGreen) {
+    control(__func__, [&] {
+        lookUp(liveStreams, handle, "stream")->home =
+            isGreen ? Stream::Home::Green : Stream::Home::Created;
+    });
 }
 
 CUresult cuStreamGetDevice(CUstream handle, CUdevice *device) {

@@ -21,6 +21,7 @@ struct CapturePoint {
 // observed <= finished <= issued, each a count of operations from the first.
 struct Stream {
     Context *context = nullptr;
+    enum class Home { Primary, Green, Created } home = Home::Primary;
     uint64_t id = 0;
     unsigned flags = 0;
     int priority = 0;

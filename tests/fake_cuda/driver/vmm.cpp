@@ -131,6 +131,9 @@ void requireGrantable(Mapping &mapping, const CUmemAccessDesc &descriptor) {
         if (accessor == hostOwner) refuse(CUDA_ERROR_NOT_SUPPORTED);
         if (!settings.peerAccess) refuse(CUDA_ERROR_INVALID_DEVICE);
     }
+    const CUmemAllocationProp &properties = memoryHandles.at(mapping.handle).properties;
+    if (properties.allocFlags.gpuDirectRDMACapable && !settings.rdmaWorks)
+        refuse(CUDA_ERROR_UNKNOWN);
     if (descriptor.flags < rightsOf(mapping, accessor)) requireIdle(mapping);
 }
 

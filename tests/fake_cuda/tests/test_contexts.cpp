@@ -162,3 +162,19 @@ TEST(describes_its_devices_and_errors) {
     OK(cuGetErrorString(2, &text));
     CHECK(std::string(text) == "out of memory");
 }
+
+TEST(only_a_green_context_takes_the_primary_contexts_events) {
+    CUcontext primary = start(), named;
+    CUgreenCtx green;
+    CUstream stream = makeStream();
+    fakeCudaLeavePrimaryContext(stream, 1);
+    OK(cuStreamGetCtx(stream, &named));
+    CHECK(named != primary);
+    OK(cuStreamGetCtx_v2(stream, &named, &green));
+    CHECK(named == primary && green);
+    CUevent event = recordOn(stream);
+    fakeCudaLeavePrimaryContext(stream, 0);
+    OK(cuStreamGetCtx_v2(stream, &named, &green));
+    CHECK(named != primary && !green);
+    BREAKS("wrong-context", 400, cuEventRecord(event, stream));
+}
