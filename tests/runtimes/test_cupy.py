@@ -1,13 +1,16 @@
 """CuPy's real arrays and allocator interface on the fake driver.
 
-CuPy has NVIDIA's runtime built in, which starts on no other driver. So the tests answer its two
-questions to that runtime, the current device and stream, and queue the work themselves.
+CuPy has NVIDIA's runtime built in, which starts on no other driver. So the tests answer its
+questions to that runtime, the current device and stream, stand in for its own pool, and queue the work
+themselves.
 """
 
+import ctypes
 import gc
 import pickle
 import sys
 import threading
+import time
 import types
 
 import fake_driver
@@ -32,7 +35,9 @@ class Stream:
 def installed_cupy():
     import cupy
 
-    current = types.SimpleNamespace(device=0, stream=cupy.cuda.Stream.null)
+    current = types.SimpleNamespace(device=0, stream=cupy.cuda.Stream.null, emptied=[])
+    own_pool = types.SimpleNamespace(free_all_blocks=lambda: current.emptied.append(True))
+    cupy.get_default_memory_pool = lambda: own_pool
     cupy.cuda.runtime.getDevice = lambda: current.device
     cupy.cuda.get_current_stream = lambda: current.stream
     aclalloc.cupy.install()
@@ -79,6 +84,64 @@ def test_another_thread_may_free_an_array_of_a_per_thread_stream():
     thread.join()
     aclalloc.configure(limit=SIZE)
     fake_driver.overwrite_from_another_stream(SIZE)
+
+
+@isolated(ON_BRIDGE, CUPY_CUDA_PER_THREAD_DEFAULT_STREAM="1")
+def test_the_null_stream_may_mean_the_per_thread_one():
+    cupy, _ = installed_cupy()
+
+    def use_an_array():
+        fake_driver.use_device(0)
+        array = cupy.empty(SIZE, "u1")
+        fake_driver.fill(array.data.ptr, SIZE, 1, cupy.cuda.Stream.ptds.ptr)
+
+    use_an_array()
+    thread = threading.Thread(target=use_an_array)
+    thread.start()
+    thread.join()
+    fake_driver.finish()
+    assert aclalloc.stat("free_count") == 2
+
+
+@isolated(ON_BRIDGE, ACLALLOC_CONFIG="limit=8MiB")
+def test_garbage_and_cupys_own_cache_go_before_a_request_fails():
+    cupy, current = installed_cupy()
+    gc.disable()
+    cycle = [cupy.empty(SIZE, "u1")]
+    cycle.append(cycle)
+    del cycle
+    assert not current.emptied
+    assert cupy.empty(SIZE, "u1").data.ptr and current.emptied
+
+
+@isolated(ON_BRIDGE)
+def test_a_destructor_in_a_cycle_can_still_use_its_array():
+    cupy, _ = installed_cupy()
+    seen = []
+
+    class Model:
+        def __del__(self):
+            seen.append(aclalloc.stat("live_bytes"))
+
+    model = Model()
+    model.weights, model.itself = cupy.empty(SIZE, "u1"), model
+    del model
+    gc.collect()
+    assert (seen, aclalloc.stat("live_bytes")) == ([SIZE], 0)
+
+
+@isolated(ON_BRIDGE)
+def test_a_streams_callback_may_drop_an_array():
+    cupy, current = installed_cupy()
+    current.stream = Stream()
+    arrays = [cupy.empty(SIZE, "u1")]
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: arrays.clear())
+    fake_driver.call("cuLaunchHostFunc", ctypes.c_void_p(current.stream.ptr), callback, None)
+    fake_driver.finish()
+    deadline = time.monotonic() + 60
+    while aclalloc.stat("live_bytes"):
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 @isolated(NO_GPU)
