@@ -82,7 +82,15 @@ impl Request {
                 outcome = self.attempt(class, pressure);
             }
         }
-        memory.retry_with_relief(outcome, || self.attempt(class, Pressure::Tied))
+        outcome = memory.retry_with_relief(outcome, || self.attempt(class, Pressure::Tied));
+        for class in [class].into_iter().chain(last_resort.map(|(class, _)| class)) {
+            while is_refusal(&outcome)
+                && memory.pool.state.lock().withdraw_gap(self.heap, class, self.size)?
+            {
+                outcome = self.attempt(class, Pressure::Tied);
+            }
+        }
+        outcome
     }
 
     fn at_hint(&self) -> Result<Option<Block>> {

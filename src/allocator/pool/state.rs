@@ -21,7 +21,7 @@ use crate::allocator::object::Object;
 use crate::allocator::stream::StreamId;
 use crate::allocator::tag::TagId;
 use crate::error::{ErrorCode, Result};
-use crate::placement::{Range, push_merging};
+use crate::placement::{ALIGNMENT, Range, push_merging};
 
 #[derive(Default)]
 pub(super) struct State {
@@ -150,6 +150,21 @@ impl State {
             }
         }
         Ok(())
+    }
+
+    /// Withdraws the gaps between the blocks of one other heap in the section that has room for `size`
+    /// bytes, if there is one. Otherwise each stream with a live block would pin a page.
+    pub(super) fn withdraw_gap(&mut self, asking: &Heap, class: Class, size: usize) -> Result<bool> {
+        for member in 0..self.heaps.members.len() {
+            let heap = self.heaps.members[member].heap;
+            let has_room = heap.section == asking.section
+                && heap.number != asking.number
+                && heap.lock().index(class).free_ranges(size).next().is_some();
+            if has_room && self.withdraw(member, class, ALIGNMENT, false)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Takes back the memory of streams that may be gone and hold no block, and then their heaps.

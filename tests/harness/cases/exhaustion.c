@@ -1,0 +1,76 @@
+/* Requests that fit must not fail, however the free bytes are spread over streams. */
+#include "driver.h"
+#include "pending_read.h"
+
+static const char *const streamKinds[] = {"attached", "unattached", "segments", NULL};
+
+static aclrtStream streamOfTheKind(void) {
+    if (testVariant() == streamKinds[2]) OK(aclallocConfigure("vmm=off"));
+    return testVariant() == streamKinds[0] ? attachedStream(NULL) : newStream();
+}
+
+TEST_WITH(results_of_short_lived_streams_share_pages, .variants = streamKinds, .config = "limit=8MiB") {
+    aclrtStream reader = streamOfTheKind();
+    void *results[100];
+    for (size_t i = 0; i < COUNT_OF(results); i++) {
+        aclrtStream stream = streamOfTheKind();
+        results[i] = allocateFilled(64 * KiB, (int)i, stream);
+        finish(stream);
+        OK(aclrtDestroyStream(stream));
+    }
+    for (size_t i = 0; i < COUNT_OF(results); i++) {
+        CHECK_BYTES(results[i], 64 * KiB, (int)i, reader);
+        OK(aclallocFree(results[i], reader));
+    }
+    OK(aclallocFree(allocateFilled(8 * MiB, NEW_BYTE, reader), reader));
+    CHECK_ALL_RETURNED();
+}
+
+TEST_WITH(another_stream_gets_the_gaps_between_survivors, .variants = streamKinds, .config = "limit=4MiB") {
+    enum { SIZE = 256 * KiB, COUNT = 16 };
+    aclrtStream stream = streamOfTheKind(), other = streamOfTheKind();
+    void *blocks[COUNT], *refused;
+    for (size_t i = 0; i < COUNT; i++) blocks[i] = allocateFilled(SIZE, (int)i, stream);
+    PendingRead read = holdRead(blocks[0], SIZE, stream, holdStreamBriefly);
+    for (size_t i = 0; i < COUNT; i += 2) OK(aclallocFree(blocks[i], stream));
+    for (size_t i = 0; i < COUNT; i += 2) blocks[i] = allocateAndOverwrite(SIZE, other);
+    OUT_OF_MEMORY(aclallocMalloc(&refused, 1, other));
+    CHECK_READ_OLD_BYTES(read);
+    for (size_t i = 0; i < COUNT; i++) {
+        CHECK_BYTES(blocks[i], SIZE, i % 2 ? (int)i : NEW_BYTE, other);
+        OK(aclallocFree(blocks[i], i % 2 ? stream : other));
+    }
+    CHECK_ALL_RETURNED();
+}
+
+TEST_WITH(a_small_block_fits_behind_another_streams_large_one, .config = "limit=4MiB") {
+    aclrtStream stream = attachedStream("tag=a"), other = attachedStream("tag=a");
+    void *large = allocateFilled(3 * MiB, OLD_BYTE, stream), *small = allocateFilled(MiB, NEW_BYTE, other);
+    OK(aclallocSleep(0, "a", ACLALLOC_SLEEP_KEEP));
+    OK(aclallocWake(0, "a"));
+    CHECK_BYTES(large, 3 * MiB, OLD_BYTE, stream);
+    OK(aclallocFree(large, stream));
+    trim(0);
+    CHECK_BYTES(small, MiB, NEW_BYTE, other);
+}
+
+TEST_WITH(ever_smaller_requests_use_up_the_device, .only = ON_FAKE,
+          .environment = "FAKE_CUDA_CAPACITY=64MiB ACLALLOC_LOG=off") {
+    aclrtStream streams[] = {attachedStream(NULL), attachedStream(NULL), newStream()};
+    void *block;
+    size_t turn = 0;
+    for (size_t units = 123457; units > 0; units /= 2)
+        while (aclallocMalloc(&block, units * BLOCK_ALIGNMENT, streams[turn++ % 3]) == ACL_SUCCESS) continue;
+    CHECK_EQ(statistic("live_bytes"), 64 * MiB);
+}
+
+TEST_WITH(a_failed_request_spends_no_budget, FOR_EACH_ALLOCATOR, .only = ON_FAKE) {
+    aclrtStream stream = attachedStream(testVariant());
+    void *refused;
+    OK(aclallocConfigureTag("a", "budget=8MiB"));
+    OK(aclallocPushTag("a"));
+    CU(fakeCudaFailCall)("memory", 1, CUDA_ERROR_UNKNOWN, 1);
+    CHECK_NE(aclallocMalloc(&refused, 4 * MiB, stream), ACL_SUCCESS);
+    CU(fakeCudaClearFailures)();
+    allocate(8 * MiB, stream);
+}
