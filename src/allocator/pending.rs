@@ -113,3 +113,24 @@ fn enqueue<T>(queues: &mut Queues<T>, mut fences: Vec<Arc<Fence>>, item: T) -> O
     queue.push_back(Entry { next, later: fences, item });
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::allocator::stream::Stream;
+    use crate::device;
+
+    #[test]
+    fn an_item_is_held_while_any_of_its_fences_cannot_be_awaited() {
+        let stand_in = || Fence::stand_in(Stream::new(device::host(), RawStream::CPU));
+        let (pending, [first, second]) = (Pending::default(), [stand_in(), stand_in()]);
+        for fences in [vec![&first], vec![&first, &second], vec![&second, &first]] {
+            assert_eq!(pending.defer(fences.into_iter().cloned().collect(), ()), None);
+        }
+        assert_eq!(pending.held_by_graphs(), 3);
+        first.follow(None);
+        assert_eq!(pending.held_by_graphs(), 2);
+        second.follow(None);
+        assert_eq!(pending.held_by_graphs(), 0);
+    }
+}

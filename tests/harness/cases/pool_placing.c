@@ -1,0 +1,46 @@
+/* How much of the pool's shared idle memory a stream takes for a block. */
+#include "graph.h"
+#include "pending_read.h"
+
+#define SIZE (4 * MiB)
+
+static void *adviseAt(aclrtStream stream, void *hint) {
+    Registration with = registrationOf(stream);
+    return with.getAddr(with.advise(with.obj, SIZE, hint));
+}
+
+TEST(advise_joins_the_end_of_a_heap_to_the_pages_behind_it) {
+    aclrtStream stream = attachedStream(NULL);
+    char *range = allocate(4 * SIZE, stream);
+    OK(aclallocFree(range, stream));
+    CHECK_EQ(allocate(3 * MiB, stream), range);
+    trim(3 * SIZE); /* takes the whole idle pages from the heap, and releases one */
+    CHECK_EQ(adviseAt(stream, range + 3 * MiB), range + 3 * MiB);
+}
+
+TEST_WITH(a_graph_keeps_only_the_pages_under_its_blocks, .only = ON_CUDA) {
+    aclrtStream stream = capturableStream("");
+    char *range = allocate(4 * SIZE, stream);
+    OK(aclallocFree(range, stream));
+    trim(4 * SIZE - GRANULE);
+    beginCapture(stream, 1, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    CHECK_EQ(adviseAt(stream, range + SIZE), range + SIZE);
+    endCapture(stream, 1);
+    trim(0);
+    CHECK_EQ(statistic("reserved_bytes"), SIZE);
+}
+
+TEST_WITH(a_stream_at_the_limit_waits_for_no_more_streams_than_it_must, .only = ON_FAKE,
+          .config = "limit=8MiB") {
+    aclrtStream lenders[] = {attachedStream(NULL), attachedStream(NULL)}, borrower = attachedStream(NULL);
+    Gate *gates[COUNT_OF(lenders)];
+    for (size_t i = 0; i < COUNT_OF(lenders); ++i) {
+        void *block = allocate(SIZE, lenders[i]);
+        gates[i] = holdStream(lenders[i]);
+        fill(block, SIZE, OLD_BYTE, lenders[i]);
+        OK(aclallocFree(block, lenders[i]));
+    }
+    allocate(SIZE, borrower);
+    CHECK_EQ(CU(fakeCudaCallCount)("cuStreamWaitEvent"), 1);
+    for (size_t i = 0; i < COUNT_OF(gates); ++i) openGate(gates[i]);
+}
