@@ -128,9 +128,40 @@ fn look_up(stream: usize) -> Option<Registered> {
     (code == 0).then_some(found)
 }
 
-/// Takes the locks of the registry, the attachments, the pool, its heaps and the pending frees, so it
-/// never returns to a caller that holds one.
+type Take = extern "C-unwind" fn(aclrtAllocator, usize) -> aclrtAllocatorBlock;
+type GiveBack = extern "C-unwind" fn(aclrtAllocator, aclrtAllocatorBlock);
+
+fn register(stream: usize, object: usize, take: Take, give_back: GiveBack) {
+    extern "C-unwind" fn address_of(block: aclrtAllocatorBlock) -> *mut c_void {
+        block
+    }
+    let descriptor = aclrtAllocatorCreateDesc();
+    let codes = [
+        aclrtAllocatorSetObjToDesc(descriptor, object as aclrtAllocator),
+        aclrtAllocatorSetAllocFuncToDesc(descriptor, Some(take)),
+        aclrtAllocatorSetFreeFuncToDesc(descriptor, Some(give_back)),
+        aclrtAllocatorSetGetAddrFromBlockFuncToDesc(descriptor, Some(address_of)),
+        unsafe { aclrtAllocatorRegister(stream as aclrtStream, descriptor) },
+        aclrtAllocatorDestroyDesc(descriptor),
+    ];
+    assert_eq!(codes, [0; 6]);
+}
+
+/// Takes the locks of the registry, the attachments, the pool, its heaps, and both lists of pending
+/// frees, so it never returns to a caller that holds one.
 fn call_back(stream: usize) {
+    extern "C-unwind" fn take(_: aclrtAllocator, size: usize) -> aclrtAllocatorBlock {
+        unsafe { libc::malloc(size) }
+    }
+    extern "C-unwind" fn give_back(_: aclrtAllocator, block: aclrtAllocatorBlock) {
+        unsafe { libc::free(block) }
+    }
+    assert_eq!(aclrtSetDevice(0), 0);
+    let inner = stream_with(None);
+    register(inner, 1, take, give_back);
+    assert_eq!(free(allocate(1, inner), stream), 0);
+    assert_eq!(aclrtAllocatorUnregister(inner as aclrtStream), 0);
+    destroy(inner);
     attach(stream, ALLOCATORS[0]);
     assert!(look_up(stream).is_some());
     crate::trim(0, 0).unwrap();
@@ -150,19 +181,7 @@ fn register_users(stream: usize, source: usize) {
         USERS_BLOCKS.fetch_sub(1, SeqCst);
         call_back(source as usize);
     }
-    extern "C-unwind" fn address_of(block: aclrtAllocatorBlock) -> *mut c_void {
-        block
-    }
-    let descriptor = aclrtAllocatorCreateDesc();
-    let codes = [
-        aclrtAllocatorSetObjToDesc(descriptor, source as aclrtAllocator),
-        aclrtAllocatorSetAllocFuncToDesc(descriptor, Some(take)),
-        aclrtAllocatorSetFreeFuncToDesc(descriptor, Some(give_back)),
-        aclrtAllocatorSetGetAddrFromBlockFuncToDesc(descriptor, Some(address_of)),
-        unsafe { aclrtAllocatorRegister(stream as aclrtStream, descriptor) },
-        aclrtAllocatorDestroyDesc(descriptor),
-    ];
-    assert_eq!(codes, [0; 6]);
+    register(stream, source, take, give_back);
 }
 
 fn replacing_an_allocator_that_calls_back() {

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
-use shuttle::{Config, Runner};
+use shuttle::{Config, FailurePersistence, Runner};
 
 const SCHEDULES: usize = 150;
 /// The forced switches that a fault may need, plus one.
@@ -41,6 +41,8 @@ pub(crate) fn explore(scenario: impl Fn() + Copy + Send + Sync + 'static) {
         };
         let mut config = Config::new();
         config.stack_size = 1 << 20;
+        // The seeds are fixed, and a deadlock's schedule would fill the screen.
+        config.failure_persistence = FailurePersistence::None;
         Runner::new(RandomScheduler::new_from_seed(1, SCHEDULES), config.clone()).run(scenario);
         Runner::new(PctScheduler::new_from_seed(1, DEPTH, SCHEDULES), config).run(scenario);
     };
