@@ -226,7 +226,7 @@ impl Gpu {
     }
 }
 
-/// WSL has no RDMA, but before release 615 its driver claims to, and then cannot open such pages.
+/// Before release 615, WSL's driver advertises RDMA-capable pages and then cannot open them.
 fn is_under_wsl() -> bool {
     Path::new("/dev/dxg").exists() || std::env::var_os("WSL_DISTRO_NAME").is_some()
 }
