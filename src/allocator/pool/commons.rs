@@ -83,6 +83,10 @@ impl Commons {
         runs
     }
 
+    pub(super) fn reaches_any(&self, reach: Reach) -> bool {
+        self.ranges.iter().any(|(_, mark)| mark.obstacle(reach).is_none())
+    }
+
     /// The fences that keep parts of `range` out of reach, each once.
     pub(super) fn obstacles(&self, range: Range, reach: Reach) -> Vec<Arc<Fence>> {
         let mut fences: Vec<_> =

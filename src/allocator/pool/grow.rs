@@ -4,7 +4,7 @@ use super::commons::Reach;
 use super::heap::Class;
 use super::miss::Miss;
 use super::pages::Pages;
-use super::policy;
+use super::policy::{Growth, Pace};
 use super::stitch::{self, Plan};
 use crate::allocator::ledger::{device_is_full, over_limit};
 use crate::device::Scope;
@@ -12,11 +12,11 @@ use crate::error::Result;
 use crate::placement::{Range, Window, overlap};
 
 /// What a view costs beyond one call for each handle: opening it, and closing another.
-const CALLS_PER_VIEW: usize = 8;
+const CALLS_PER_VIEW: usize = 3;
 
 impl Miss<'_> {
     /// Backs the holes under `window`, or adds a page for small blocks.
-    pub(super) fn grow(&mut self, window: Option<Window>) -> Result<()> {
+    pub(super) fn grow(&mut self, window: Option<Window>, pace: Pace) -> Result<()> {
         let pages = self.pages();
         let wanted = match self.class {
             Class::Small => pages.top_hole(self.page),
@@ -26,7 +26,7 @@ impl Miss<'_> {
         };
         let wanted = wanted.ok_or_else(|| self.pages().no_addresses())?;
         let holes = pages.holes().map(|hole| overlap(&hole, &wanted)).filter(|part| !part.is_empty());
-        self.back(holes.collect()).map(drop)
+        self.back(holes.collect(), pace).map(drop)
     }
 
     /// Maps a view of idle handles, and of new ones where they fall short, if that is better than
@@ -38,22 +38,24 @@ impl Miss<'_> {
         let (is_free, handle_len) = (!self.is_rationed(), self.handle_len());
         let least_gain = if is_free { can_grow.into() } else { self.pool.policy.least_gain(handle_len) };
         let cost = |handles: usize| if is_free { 0 } else { handles + CALLS_PER_VIEW };
-        if missing < least_gain || !self.pool.policy.moves.allows(cost(self.len / handle_len)) {
+        if missing < least_gain || !self.pool.policy.moves.allows(cost(1)) {
             return Ok(false);
         }
         let idle = self.stitchable_runs(&mut *self.request.lock_heap()?)?;
-        let Plan { mut runs, handles, shortfall } = stitch::plan(self.pages(), &idle, self.len, handle_len);
+        let Plan { mut runs, last, handles, shortfall } =
+            stitch::plan(self.pages(), &idle, self.len, handle_len);
         let shortfall = shortfall.next_multiple_of(self.page);
         let calls = cost(handles + shortfall / handle_len);
-        if runs.is_empty() || missing < shortfall + least_gain || !self.pool.policy.moves.allows(calls) {
+        if handles == 0 || missing < shortfall + least_gain || !self.pool.policy.moves.allows(calls) {
             return Ok(false);
         }
         self.pool.policy.moves.spend(calls);
         self.pool.evict_views()?;
         if shortfall > 0 {
             let holes = self.pages().lowest_holes(shortfall)?;
-            runs.extend(self.back(holes)?);
+            runs.extend(self.back(holes, self.pool.policy.pace(false))?);
         }
+        runs.extend(last);
         let pages = self.pool.pages.as_mut().expect("it was checked");
         if self.pool.views.add(pages, runs)? { Ok(true) } else { Err(self.pages().no_addresses()) }
     }
@@ -71,24 +73,26 @@ impl Miss<'_> {
     }
 
     /// Backs parts of holes, and returns what it added to the commons. While there is room, the
-    /// last is lengthened to whole handles, since each handle costs the same whatever its size.
-    fn back(&mut self, mut holes: Vec<Range>) -> Result<Vec<Range>> {
+    /// last may be lengthened.
+    fn back(&mut self, mut holes: Vec<Range>, pace: Pace) -> Result<Vec<Range>> {
         let memory = self.request.heap.memory;
         let _scope = Scope::enter(memory.device)?;
         let needed: usize = holes.iter().map(Range::len).sum();
-        let mut handle_len = self.page;
-        let mut room = memory.ledger.room().checked_sub(needed).ok_or_else(over_limit)?;
-        if self.class == Class::Large {
-            room = room.min(memory.free_on_device()?.checked_sub(needed).ok_or_else(device_is_full)?);
-            handle_len = policy::handle_len(self.pool.size() + needed, room, self.page);
-        }
+        let room = memory.ledger.room().checked_sub(needed).ok_or_else(over_limit)?;
+        let growth = match self.class {
+            Class::Small => Growth::by_pages(self.page),
+            Class::Large => {
+                let free = memory.free_on_device()?.checked_sub(needed).ok_or_else(device_is_full)?;
+                Growth::for_block(self.len, pace, self.pool.size() + needed, room.min(free), self.page)
+            }
+        };
         if self.is_rationed()
             && let Some(last) = holes.last_mut()
             && let Some(hole) = self.pages().holes().find(|hole| hole.contains(&last.start))
         {
-            last.end = hole.end.min(last.start + last.len().next_multiple_of(handle_len));
+            last.end = hole.end.min(last.start + growth.lengthen(last.len()));
         }
-        self.pool.pages.as_mut().expect("only pages are backed").back(&holes, handle_len)?;
+        self.pool.pages.as_mut().expect("only pages are backed").back(&holes, growth.handle_len)?;
         holes
             .iter()
             .for_each(|hole| self.pool.add_fresh(self.request.heap.section, self.class, hole.clone()));

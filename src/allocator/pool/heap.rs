@@ -37,6 +37,9 @@ use crate::sync::{SpinGuard, SpinLock};
 /// One live block pins its whole handle, so blocks up to this size live apart, in small handles.
 const SMALL_LIMIT: usize = 1 << 20;
 
+/// A heap counts as emptied when its live bytes have fallen to this share.
+pub(super) const EMPTIED_SHARE: usize = 16;
+
 static HEAPS: Table<Heap> = Table::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +89,8 @@ pub(in crate::allocator) struct Pinned(&'static Heap);
 #[repr(C)]
 pub(super) struct HeapState {
     pub(super) order: StreamOrder,
+    /// Below this many live bytes the next allocation misses, so that the pool can regroup its heaps.
+    emptied_below: usize,
     arenas: [Arena; 2],
     /// By the node of their first piece.
     stitched: HashMap<NodeId, Stitched>,
@@ -114,7 +119,7 @@ impl Heap {
         let (tag, account, order) = (seat.tag, memory.accounts.of(seat.tag), StreamOrder::new(seat, 0));
         let heap = HEAPS.push(|number| {
             let (arenas, stitched, counters, pins) = Default::default();
-            let state = SpinLock::new(HeapState { order, arenas, stitched });
+            let state = SpinLock::new(HeapState { order, emptied_below: 0, arenas, stitched });
             Self { epoch: process::epoch(), number, counters, account, tag, pins, section, memory, state }
         });
         let heap = heap.ok_or_else(|| Error::out_of_memory("too many streams hold blocks of the pool"))?;
@@ -171,7 +176,10 @@ impl Heap {
             return None;
         }
         let mut state = self.state.lock();
-        if !state.order.admits(claim) || self.counters.is_asleep.load(Relaxed) {
+        if !state.order.admits(claim)
+            || self.counters.is_asleep.load(Relaxed)
+            || self.counters.live() < state.emptied_below
+        {
             return None;
         }
         let arena = &mut state.arenas[Class::of(size) as usize];
@@ -338,6 +346,20 @@ impl HeapState {
 
     pub(super) fn index(&mut self, class: Class) -> &mut Tlsf {
         &mut self.arenas[class as usize].index
+    }
+
+    /// Asks for a miss once most of what is live now has been freed.
+    pub(super) fn watch_for_emptying(&mut self, counters: &Counters) {
+        self.emptied_below = self.emptied_below.max(counters.live() / EMPTIED_SHARE);
+    }
+
+    /// Says once that this has happened.
+    pub(super) fn take_emptied(&mut self, counters: &Counters) -> bool {
+        let is_emptied = counters.live() < self.emptied_below;
+        if is_emptied {
+            self.emptied_below = 0;
+        }
+        is_emptied
     }
 
     pub(super) fn owns_nothing(&self) -> bool {

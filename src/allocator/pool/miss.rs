@@ -3,11 +3,10 @@
 //! Each step only adds to the commons or the views, and then the request is placed again. So the
 //! heap's lock is free while the driver works, and no two heaps' locks are ever held together.
 
-use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 use super::Request;
+use super::borrow::Loans;
 use super::commons::{Commons, Reach};
 use super::heap::Class;
 use super::policy;
@@ -17,13 +16,6 @@ use crate::allocator::blocks::Block;
 use crate::allocator::stream::StreamId;
 use crate::error::{Error, Result};
 use crate::placement::{ALIGNMENT, Range, Window};
-
-/// Even on an idle stream an event takes a GPU some microseconds. So before the pool maps memory,
-/// which costs more, it looks again at a lender's new fence after each of these pauses.
-const FENCE_PAUSES: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(80)];
-
-/// While there is no pressure, a miss chooses among this many lenders, and the next among the next.
-const LENDERS_COMPARED: usize = 8;
 
 /// How much the pool has already been refused.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,14 +33,6 @@ pub(super) enum Outcome {
     NeedsSegment(usize),
 }
 
-/// The greatest lends first. A stream that has stopped allocating will not want its memory back at once.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Lender {
-    is_quiet: bool,
-    idle: usize,
-    member: Reverse<usize>,
-}
-
 pub(super) struct Miss<'a> {
     pub(super) pool: &'a mut State,
     pub(super) request: &'a Request,
@@ -62,10 +46,6 @@ pub(super) struct Miss<'a> {
     /// The device's live bytes that are awake, counting the request.
     pub(super) live: usize,
     asleep: usize,
-    /// The heaps still to borrow from.
-    lenders: Option<Vec<Lender>>,
-    /// The pauses that are left, once something was borrowed.
-    pauses: Option<&'static [Duration]>,
     /// What this attempt has added to the pool, to be released if it fails.
     pub(super) grown: Vec<Range>,
 }
@@ -89,7 +69,7 @@ impl<'a> Miss<'a> {
         let usage = memory.ledger.usage();
         let (len, page, live) =
             (request.size.next_multiple_of(ALIGNMENT), memory.page, usage.resident() + request.size);
-        pool.policy.advance(usage.allocs, live);
+        pool.policy.advance(usage, live);
         Ok(Self {
             pool,
             request,
@@ -100,8 +80,6 @@ impl<'a> Miss<'a> {
             member,
             live,
             asleep: usage.asleep,
-            lenders: None,
-            pauses: None,
             grown: Vec::new(),
         })
     }
@@ -122,6 +100,8 @@ impl<'a> Miss<'a> {
     /// Cheapest first.
     fn supply(&mut self) -> Result<Outcome> {
         let (mut has_refreshed, mut has_stitched) = (false, false);
+        let mut loans = Loans::default();
+        self.gather()?;
         loop {
             let window = match self.place()? {
                 Ok(block) => return Ok(Outcome::Placed(block)),
@@ -134,7 +114,7 @@ impl<'a> Miss<'a> {
             let is_roomy = self.pressure == Pressure::None
                 && self.pool.policy.is_within_slack(self.pool.size() + missing, self.needed());
             if !is_roomy {
-                if self.borrow(missing)? || self.look_again()? {
+                if self.borrow(&mut loans, missing)? || self.look_again(&mut loans)? {
                     continue;
                 }
                 self.exchange(missing)?;
@@ -145,7 +125,7 @@ impl<'a> Miss<'a> {
             if !self.section().is_paged {
                 return Ok(Outcome::NeedsSegment(self.segment_len()));
             }
-            self.grow(window)?;
+            self.grow(window, self.pool.policy.pace(is_roomy))?;
         }
     }
 
@@ -170,7 +150,7 @@ impl<'a> Miss<'a> {
         self.pressure == Pressure::None
     }
 
-    /// What new handles would measure on a device with room to spare.
+    /// What a usual handle would measure on a device with room to spare.
     pub(super) fn handle_len(&self) -> usize {
         match self.class {
             Class::Small => 0,
@@ -184,77 +164,13 @@ impl<'a> Miss<'a> {
     }
 
     /// Looks for more idle memory that no heap owns, in any section.
-    fn refresh(&mut self) -> Result<bool> {
+    pub(super) fn refresh(&mut self) -> Result<bool> {
         let (own, reach) = (self.request.heap.section, Reach::Stream(self.stream()));
         let mut has_more = self.pool.sections[own].commons[self.class as usize].refresh(reach)?;
         for other in (0..self.pool.sections.len()).filter(|&other| other != own) {
             has_more |= self.pool.annex(other, own, self.class, self.reach())?;
         }
         Ok(has_more)
-    }
-
-    /// Moves one more heap's idle pages to the commons. False when none is left.
-    fn borrow(&mut self, missing: usize) -> Result<bool> {
-        let rationed = self.is_rationed();
-        let mut lenders = self.lenders.take().unwrap_or_else(|| self.find_lenders(missing));
-        let mut has_borrowed = false;
-        while !has_borrowed && let Some(best) = (0..lenders.len()).max_by_key(|&at| lenders[at]) {
-            let Reverse(lender) = lenders.swap_remove(best).member;
-            has_borrowed = self.pool.withdraw(lender, self.class, self.page, rationed)?;
-        }
-        self.lenders = Some(lenders);
-        if has_borrowed {
-            self.pauses = Some(&FENCE_PAUSES);
-            self.refresh()?;
-        }
-        Ok(has_borrowed)
-    }
-
-    /// Says whether any borrowed range has come within reach after a pause.
-    fn look_again(&mut self) -> Result<bool> {
-        let (class, reach) = (self.class as usize, self.reach());
-        while let Some([pause, later @ ..]) = self.pauses
-            && self
-                .pool
-                .sections
-                .iter()
-                .any(|section| !section.commons[class].obstacles(0..usize::MAX, reach).is_empty())
-        {
-            self.pauses = Some(later);
-            let start = Instant::now();
-            while start.elapsed() < *pause {
-                std::hint::spin_loop();
-            }
-            if self.refresh()? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn find_lenders(&mut self, missing: usize) -> Vec<Lender> {
-        let worthwhile = if self.is_rationed() { self.page.max(missing / 8) } else { 1 };
-        let (own, is_paged) = (self.request.heap.section, self.section().is_paged);
-        let State { heaps, sections, .. } = &mut *self.pool;
-        let can_lend =
-            |at: usize| at == own || (sections[at].is_paged == is_paged && sections[at].surplus() > 0);
-        let enough = if self.pressure == Pressure::None { LENDERS_COMPARED } else { usize::MAX };
-        let mut lenders = Vec::with_capacity(LENDERS_COMPARED);
-        let (count, first) = (heaps.members.len(), heaps.next_lender.min(heaps.members.len()));
-        for at in (first..count).chain(0..first) {
-            let member = &mut heaps.members[at];
-            let allocs = member.heap.counters.allocs();
-            let is_quiet = std::mem::replace(&mut member.allocs_seen, allocs) == allocs;
-            let idle = member.owned.saturating_sub(member.heap.counters.live());
-            if idle >= worthwhile && at != self.member && can_lend(member.heap.section) {
-                lenders.push(Lender { is_quiet, idle, member: Reverse(at) });
-                if lenders.len() == enough {
-                    heaps.next_lender = at + 1;
-                    break;
-                }
-            }
-        }
-        lenders
     }
 
     /// Releases idle handles of the other class, to make up for what this one is about to add.
@@ -270,7 +186,9 @@ impl<'a> Miss<'a> {
             Pressure::None => {
                 let small: usize =
                     self.pool.sections.iter().map(|section| section.held[Class::Small as usize]).sum();
-                small >= self.pool.size() / 16 && self.pool.policy.moves.allows(CALLS_PER_HANDLE)
+                self.pool.policy.favours_exchange(self.class)
+                    && small >= self.pool.size() / 16
+                    && self.pool.policy.moves.allows(CALLS_PER_HANDLE)
             }
             Pressure::Refused | Pressure::Tied => true,
         };
@@ -284,8 +202,11 @@ impl<'a> Miss<'a> {
         let (mut wanted, mut handles) = (missing, 0);
         for section in holders {
             self.pool.sections[section].commons[other as usize].refresh(Reach::Done)?;
-            let released = self.pool.release_handles(section, other, wanted, floor)?;
-            (wanted, handles) = (wanted.saturating_sub(released.0), handles + released.1);
+            let (bytes, count) = self.pool.release_handles(section, other, wanted, floor)?;
+            (wanted, handles) = (wanted.saturating_sub(bytes), handles + count);
+        }
+        if handles > 0 {
+            self.pool.policy.shrank(other);
         }
         self.pool.policy.moves.spend(handles * CALLS_PER_HANDLE);
         Ok(())

@@ -3,6 +3,7 @@
 //! Every byte of the pool is in one section, and there in one heap or in the commons. A heap serves
 //! its stream without the pool's lock; a miss takes that lock first, and then one heap's at a time.
 
+mod borrow;
 mod commons;
 mod directory;
 mod floor;
@@ -13,6 +14,7 @@ mod order;
 mod pages;
 mod place;
 mod policy;
+mod ration;
 mod seat;
 mod section;
 mod segments;

@@ -103,9 +103,14 @@ impl Pages {
             .filter(move |home| home.end <= end)
     }
 
+    pub(super) fn home_of(&self, address: Address) -> Option<Range> {
+        let (&at, handle) = self.homes.range(..=address).next_back()?;
+        Some(at..at + handle.len).filter(|home| home.contains(&address))
+    }
+
     /// The homes that have a part in `range`, which is all backed, in order.
     pub(super) fn homes_touching(&self, range: &Range) -> impl Iterator<Item = Range> + use<'_> {
-        let first = self.homes.range(..=range.start).next_back().map_or(range.start, |(&at, _)| at);
+        let first = self.home_of(range.start).map_or(range.start, |home| home.start);
         self.homes.range(first..range.end).map(|(&at, handle)| at..at + handle.len)
     }
 

@@ -42,7 +42,7 @@ impl Miss<'_> {
 
     fn take_range(&mut self, state: &mut HeapState, class: Class, range: &Range) -> Result<Block> {
         // More than is needed spares the next requests a miss.
-        let extra = self.handle_len().max(4 * self.len);
+        let extra = self.handle_len().max(16 * self.len);
         self.adopt(state, class, range, extra)?;
         let node = state.index(class).take_at(range).expect("the range is idle");
         self.request.heap.issue(state, class, (node, range.start), self.request.size)
@@ -127,6 +127,9 @@ impl Miss<'_> {
         }
         if let (Class::Large, Some(pages)) = (class, &self.pool.pages) {
             state.index(class).set_frontier(pages.frontier());
+            if self.pool.heaps.members.len() > 1 {
+                state.watch_for_emptying(&self.request.heap.counters);
+            }
         }
         Ok(())
     }

@@ -1,0 +1,138 @@
+//! The steps of a miss that move other heaps' idle pages to the commons.
+
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
+
+use super::heap::{Class, EMPTIED_SHARE};
+use super::miss::{Miss, Pressure};
+use super::state::State;
+use crate::error::Result;
+
+/// Even on an idle stream an event takes a GPU some microseconds. So before the pool maps memory,
+/// which costs more, it looks again at a lender's new fence after each of these pauses.
+const FENCE_PAUSES: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(80)];
+
+/// While there is no pressure, a miss chooses among this many lenders, and the next among the next.
+const LENDERS_COMPARED: usize = 8;
+
+/// And passes over those that cannot give this share of what is missing.
+const LENT_SHARE: usize = 8;
+
+/// The greatest lends first. A stream that has stopped allocating will not want its memory back at once.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Lender {
+    is_quiet: bool,
+    idle: usize,
+    member: Reverse<usize>,
+}
+
+/// How far one miss has got with borrowing.
+#[derive(Default)]
+pub(super) struct Loans {
+    /// The heaps still to borrow from.
+    lenders: Option<Vec<Lender>>,
+    /// The pauses that are left, once something was borrowed.
+    pauses: &'static [Duration],
+}
+
+impl Miss<'_> {
+    /// Joins idle pages up before a large block is cut from the commons. Streams that take turns would
+    /// otherwise each leave their lasting blocks beyond the others' idle pages, and so cut them apart.
+    pub(super) fn gather(&mut self) -> Result<()> {
+        let is_emptied = self.request.lock_heap()?.take_emptied(&self.request.heap.counters);
+        if !self.is_rationed() || self.pool.heaps.members.len() == 1 {
+            return Ok(());
+        }
+        if is_emptied && self.pool.policy.regroupings.allows(1) {
+            self.regroup()?;
+        }
+        if self.class == Class::Large
+            && self.pool.policy.borrows_early(self.pool.size())
+            && !self.request.lock_heap()?.index(Class::Large).can_take(self.len)
+            && self.section().commons[Class::Large as usize].reaches_any(self.reach())
+        {
+            // Only a lender of a usual handle or more changes the layout enough.
+            let mut loans = Loans::default();
+            self.borrow(&mut loans, self.len.max(LENT_SHARE * self.handle_len()))?;
+            self.look_again(&mut loans)?;
+        }
+        Ok(())
+    }
+
+    /// Takes back the large pages of all heaps that have become nearly empty, as when models are
+    /// unloaded. The next ones then lie side by side, and not wherever their stream had scratch before.
+    fn regroup(&mut self) -> Result<()> {
+        self.pool.policy.regroupings.spend(1);
+        for at in 0..self.pool.heaps.members.len() {
+            let member = &self.pool.heaps.members[at];
+            if member.heap.counters.live() < member.owned / EMPTIED_SHARE {
+                self.pool.withdraw(at, Class::Large, self.page, true)?;
+            }
+        }
+        self.refresh()?;
+        self.look_again(&mut Loans { lenders: None, pauses: &FENCE_PAUSES }).map(drop)
+    }
+
+    /// Moves one more heap's idle pages to the commons. False when none is left.
+    pub(super) fn borrow(&mut self, loans: &mut Loans, missing: usize) -> Result<bool> {
+        let rationed = self.is_rationed();
+        let lenders = loans.lenders.get_or_insert_with(|| self.find_lenders(missing));
+        let mut has_borrowed = false;
+        while !has_borrowed && let Some(best) = (0..lenders.len()).max_by_key(|&at| lenders[at]) {
+            let Reverse(lender) = lenders.swap_remove(best).member;
+            has_borrowed = self.pool.withdraw(lender, self.class, self.page, rationed)?;
+        }
+        if has_borrowed {
+            loans.pauses = &FENCE_PAUSES;
+            self.refresh()?;
+        }
+        Ok(has_borrowed)
+    }
+
+    /// Says whether any borrowed range has come within reach after a pause.
+    pub(super) fn look_again(&mut self, loans: &mut Loans) -> Result<bool> {
+        let (class, reach) = (self.class as usize, self.reach());
+        while let [pause, later @ ..] = loans.pauses
+            && self
+                .pool
+                .sections
+                .iter()
+                .any(|section| !section.commons[class].obstacles(0..usize::MAX, reach).is_empty())
+        {
+            loans.pauses = later;
+            let start = Instant::now();
+            while start.elapsed() < *pause {
+                std::hint::spin_loop();
+            }
+            if self.refresh()? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn find_lenders(&mut self, missing: usize) -> Vec<Lender> {
+        let worthwhile = if self.is_rationed() { self.page.max(missing / LENT_SHARE) } else { 1 };
+        let (own, is_paged) = (self.request.heap.section, self.section().is_paged);
+        let State { heaps, sections, .. } = &mut *self.pool;
+        let can_lend =
+            |at: usize| at == own || (sections[at].is_paged == is_paged && sections[at].surplus() > 0);
+        let enough = if self.pressure == Pressure::None { LENDERS_COMPARED } else { usize::MAX };
+        let mut lenders = Vec::with_capacity(LENDERS_COMPARED);
+        let (count, first) = (heaps.members.len(), heaps.next_lender.min(heaps.members.len()));
+        for at in (first..count).chain(0..first) {
+            let member = &mut heaps.members[at];
+            let allocs = member.heap.counters.allocs();
+            let is_quiet = std::mem::replace(&mut member.allocs_seen, allocs) == allocs;
+            let idle = member.owned.saturating_sub(member.heap.counters.live());
+            if idle >= worthwhile && at != self.member && can_lend(member.heap.section) {
+                lenders.push(Lender { is_quiet, idle, member: Reverse(at) });
+                if lenders.len() == enough {
+                    heaps.next_lender = at + 1;
+                    break;
+                }
+            }
+        }
+        lenders
+    }
+}

@@ -1,0 +1,89 @@
+/* With no limit in sight, the pool still stays small, and then stops calling the driver. */
+#include "device.h"
+#include "driver.h"
+
+#define LARGE_DEVICE .only = ON_FAKE, .environment = "FAKE_CUDA_CAPACITY=16GiB FAKE_CUDA_DIRTY=off"
+
+static uint64_t handlesMade(void) { return CU(fakeCudaCallCount)("cuMemCreate"); }
+
+static void freeAll(void **blocks, size_t count, aclrtStream stream) {
+    for (size_t i = 0; i < count; ++i) OK(aclallocFree(blocks[i], stream));
+    finish(stream);
+}
+
+/* The pool's rations refill with the number of allocations. */
+static void allocateMany(size_t count, aclrtStream stream) {
+    while (count-- > 0) OK(aclallocFree(allocate(1, stream), stream));
+}
+
+TEST_WITH(each_weight_costs_one_handle, LARGE_DEVICE) {
+    aclrtStream stream = attachedStream(NULL);
+    allocate(384 * MiB, stream);
+    uint64_t made = handlesMade();
+    for (int i = 0; i < 20; ++i) allocate(16 * MiB, stream);
+    CHECK_EQ(handlesMade(), made + 20);
+    CHECK_EQ(statistic("reserved_bytes"), statistic("live_bytes"));
+}
+
+TEST_WITH(a_view_uses_the_idle_ends_of_two_pinned_handles, LARGE_DEVICE) {
+    aclrtStream stream = attachedStream(NULL);
+    void *weights[3];
+    allocate(288 * MiB, stream); /* a smaller pool has only short handles */
+    uint64_t made = handlesMade() + COUNT_OF(weights);
+    for (size_t i = 0; i < COUNT_OF(weights); ++i) weights[i] = allocate(12 * MiB, stream);
+    CHECK_EQ(handlesMade(), made);
+    freeAll(weights, COUNT_OF(weights), stream);
+
+    const size_t sizes[] = {4 * MiB, 8 * MiB, 12 * MiB, 8 * MiB, 4 * MiB};
+    void *blocks[COUNT_OF(sizes)];
+    for (size_t i = 0; i < COUNT_OF(sizes); ++i) blocks[i] = allocateFilled(sizes[i], (int)i, stream);
+    OK(aclallocFree(blocks[1], stream));
+    OK(aclallocFree(blocks[3], stream));
+    CHECK_BYTES(allocateFilled(16 * MiB, 0x77, stream), 16 * MiB, 0x77, stream);
+    CHECK_EQ(handlesMade(), made);
+    for (size_t i = 0; i < COUNT_OF(sizes); i += 2) CHECK_BYTES(blocks[i], sizes[i], (int)i, stream);
+}
+
+TEST_WITH(streams_that_take_turns_leave_the_scratch_space_whole, LARGE_DEVICE) {
+    aclrtStream streams[] = {attachedStream(NULL), attachedStream(NULL), attachedStream(NULL)};
+    char *start = allocate(512 * MiB, streams[0]);
+    freeAll((void **)&start, 1, streams[0]);
+    void *scratch = allocate(16 * MiB, streams[1]);
+    CHECK_EQ(scratch, start);
+    freeAll(&scratch, 1, streams[1]);
+    /* The second stream now has the first pages, and no heap has the rest. */
+    CHECK_EQ(allocate(16 * MiB, streams[2]), start);
+}
+
+TEST_WITH(a_model_that_follows_another_lies_in_one_piece, LARGE_DEVICE) {
+    aclrtStream streams[] = {attachedStream(NULL), attachedStream(NULL)};
+    void *blocks[2][8];
+    for (size_t i = 0; i < 8; ++i)
+        for (size_t s = 0; s < 2; ++s) blocks[s][i] = allocate(8 * MiB, streams[s]);
+    allocateMany(5000, streams[0]);
+    for (size_t s = 0; s < 2; ++s) freeAll(blocks[s], 8, streams[s]);
+
+    uint64_t made = handlesMade();
+    char *start = allocate(8 * MiB, streams[0]);
+    for (size_t i = 1; i < 8; ++i) CHECK_EQ(allocate(8 * MiB, streams[0]), start + i * 8 * MiB);
+    CHECK_EQ(handlesMade(), made);
+}
+
+static void reachPeak(size_t size, size_t total, aclrtStream stream) {
+    void *blocks[64];
+    for (size_t i = 0; i < total / size; ++i) blocks[i] = allocate(size, stream);
+    freeAll(blocks, total / size, stream);
+}
+
+TEST_WITH(small_and_large_blocks_trade_pages_only_once, LARGE_DEVICE) {
+    aclrtStream stream = attachedStream(NULL);
+    reachPeak(MiB, 32 * MiB, stream);
+    reachPeak(4 * MiB, 32 * MiB, stream);
+    CHECK_LE(statistic("peak_reserved_bytes"), 36 * MiB);
+
+    reachPeak(MiB, 32 * MiB, stream);
+    uint64_t made = handlesMade();
+    reachPeak(4 * MiB, 32 * MiB, stream);
+    reachPeak(MiB, 32 * MiB, stream);
+    CHECK_EQ(handlesMade(), made);
+}
