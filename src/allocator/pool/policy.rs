@@ -22,11 +22,11 @@ const LOADING_ALLOCS_PER_FREE: usize = 32;
 
 /// A view is worth its calls if it saves this many eighths of a handle, or more as moves run out.
 const LEAST_GAIN: usize = 1;
-const MOST_GAIN: usize = 9;
+const MOST_GAIN: usize = 17;
 
 /// Memory calls for moving pages: the most at once, and the allocations that earn another.
 const MOVE_BURST: usize = 256;
-const MOVE_PRICE: usize = 1500;
+const MOVE_PRICE: usize = 1000;
 /// A program that reaches a new peak is not repeating itself yet, and that is when moves save the
 /// most. So it gets another burst, which lapses after this many allocations: a large model's whole step.
 const BONUS_LIFE: usize = 10_000;

@@ -111,7 +111,8 @@ impl Tlsf {
         self.new_node(Node::taken(address, 0, NIL, NIL))
     }
 
-    fn is_sentinel(&self, id: NodeId) -> bool {
+    #[inline(always)]
+    pub(super) fn is_sentinel(&self, id: NodeId) -> bool {
         self.node(id).len == 0
     }
 }

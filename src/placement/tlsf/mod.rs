@@ -36,6 +36,9 @@ const BIN_HEAD: u32 = 1 << 31;
 /// How many ranges of a bin are compared in the search for the tightest.
 const CANDIDATES: usize = 8;
 
+/// Shorter requests are too many, and waste too little, to be worth a choice of ends.
+const END_CUTS_FROM: usize = 1 << 20;
+
 #[derive(Clone, Copy)]
 #[repr(align(32))]
 struct Node {
@@ -90,7 +93,7 @@ impl Default for Tlsf {
 }
 
 impl Tlsf {
-    /// Takes `len` bytes, a positive multiple of the alignment, from the start of a tight range.
+    /// Takes `len` bytes, a positive multiple of the alignment, from one end of a tight range.
     /// Returns the node and its address.
     #[inline(always)]
     pub(crate) fn take(&mut self, len: usize) -> Option<(NodeId, usize)> {
@@ -100,6 +103,12 @@ impl Tlsf {
             self.unlist(id);
             return Some((id, found.start));
         }
+        if self.is_better_cut_from_end(&found, len) {
+            self.unlist(id);
+            let taken = self.split(id, found.len - len);
+            self.list(id);
+            return Some((taken, found.start + found.len - len));
+        }
         // The rest keeps the node, which often can stay where it is filed.
         let taken = self.new_node(Node::taken(found.start, len, found.left, id));
         self.node_mut(found.left).right = taken;
@@ -107,6 +116,16 @@ impl Tlsf {
         (rest.start, rest.len, rest.left) = (found.start + len, found.len - len, taken);
         self.refile(id);
         Some((taken, found.start))
+    }
+
+    /// A short rest is of use again only once a neighbour is freed, so it had better lie beside a
+    /// long one. At an extent's end it stays where more memory can lengthen it.
+    #[inline(always)]
+    fn is_better_cut_from_end(&self, free: &Node, len: usize) -> bool {
+        len > END_CUTS_FROM
+            && free.len < 4 * len
+            && self.node(free.left).len > len
+            && !self.is_sentinel(free.right)
     }
 
     pub(crate) fn can_take(&self, len: usize) -> bool {

@@ -1,8 +1,10 @@
 use proptest::{collection::vec, prelude::*, sample::Index};
 
 use super::*;
-use crate::placement::{ALIGNMENT, push_merging, seeded};
+use crate::placement::{push_merging, seeded};
 
+/// Long enough for some requests to get a choice of ends.
+const CELL: usize = END_CUTS_FROM / 32;
 const CELLS: usize = 512;
 const CELLS_PER_PAGE: usize = 8;
 
@@ -36,7 +38,7 @@ fn any_op() -> impl Strategy<Value = Op> {
 }
 
 fn bytes(cells: &Range) -> Range {
-    cells.start * ALIGNMENT..cells.end * ALIGNMENT
+    cells.start * CELL..cells.end * CELL
 }
 
 fn runs(model: &[Cell], wanted: impl Fn(usize) -> bool) -> Vec<Range> {
@@ -74,12 +76,13 @@ proptest! {
                 }
                 Op::Take(len) => {
                     let fitting = || free.iter().filter(|run| run.len() >= len);
-                    let Some((id, start)) = index.take(len * ALIGNMENT) else {
+                    let Some((id, start)) = index.take(len * CELL) else {
                         prop_assert_eq!(fitting().next(), None, "missed a gap");
                         continue;
                     };
-                    let first = start / ALIGNMENT;
-                    let source = fitting().find(|run| run.start == first).expect("not the start of a gap");
+                    let first = start / CELL;
+                    let source = fitting().find(|run| run.start == first || run.end == first + len);
+                    let source = source.expect("not an end of a gap");
                     if let Some(tightest) = fitting().filter(|run| run.end != frontier).map(Range::len).min() {
                         prop_assert!(source.end != frontier, "the frontier is the last resort");
                         prop_assert!(source.len() <= tightest + tightest / 32, "a tighter gap was free");
@@ -107,23 +110,23 @@ proptest! {
                         let page = cell / CELLS_PER_PAGE * CELLS_PER_PAGE;
                         model[page..page + CELLS_PER_PAGE].iter().all(|&cell| cell == Cell::Free)
                     });
-                    prop_assert_eq!(index.can_shed(CELLS_PER_PAGE * ALIGNMENT), !idle.is_empty());
-                    prop_assert_eq!(index.shed(CELLS_PER_PAGE * ALIGNMENT), sorted(idle.iter().map(bytes)));
+                    prop_assert_eq!(index.can_shed(CELLS_PER_PAGE * CELL), !idle.is_empty());
+                    prop_assert_eq!(index.shed(CELLS_PER_PAGE * CELL), sorted(idle.iter().map(bytes)));
                     idle.into_iter().for_each(|cells| model[cells].fill(Cell::Foreign));
                 }
                 Op::SetFrontier(cell) if model.get(cell).is_some_and(|&cell| cell != Cell::Foreign) => {}
                 Op::SetFrontier(cell) => {
                     frontier = cell;
-                    index.set_frontier(cell * ALIGNMENT);
+                    index.set_frontier(cell * CELL);
                 }
             }
 
             let free = runs(&model, |cell| model[cell] == Cell::Free);
-            prop_assert_eq!(sorted(index.free_ranges(ALIGNMENT)), sorted(free.iter().map(bytes)));
+            prop_assert_eq!(sorted(index.free_ranges(CELL)), sorted(free.iter().map(bytes)));
             let is_foreign = |cell: usize| model.get(cell).is_none_or(|&cell| cell == Cell::Foreign);
             let edges = free.iter().filter(|run| is_foreign(run.start.wrapping_sub(1)) || is_foreign(run.end));
             prop_assert_eq!(sorted(index.free_edges()), sorted(edges.map(bytes)));
-            prop_assert_eq!(index.owned(), (0..CELLS).filter(|&cell| !is_foreign(cell)).count() * ALIGNMENT);
+            prop_assert_eq!(index.owned(), (0..CELLS).filter(|&cell| !is_foreign(cell)).count() * CELL);
         }
     }
 }
@@ -147,4 +150,22 @@ fn nodes_are_reused() {
         index.shed(4096);
     }
     assert!(index.nodes.len() <= 8);
+}
+
+/// Where a request of `len` cells goes in a gap of `gap` cells, which follows a block of `before`.
+fn offset_in_gap([before, gap, len]: [usize; 3], has_block_after: bool) -> usize {
+    let mut index = Tlsf::default();
+    index.add(0..(before + gap + usize::from(has_block_after)) * CELL);
+    index.take_at(&bytes(&(0..before))).unwrap();
+    index.take_at(&bytes(&(before + gap..before + gap + 1)));
+    index.take(len * CELL).unwrap().1 / CELL - before
+}
+
+#[test]
+fn a_short_rest_lies_beside_the_longer_block() {
+    assert_eq!(offset_in_gap([41, 159, 40], true), 119);
+    assert_eq!(offset_in_gap([40, 159, 40], true), 0, "the neighbour is no longer");
+    assert_eq!(offset_in_gap([41, 160, 40], true), 0, "the rest is long");
+    assert_eq!(offset_in_gap([41, 159, 40], false), 0, "the rest could grow");
+    assert_eq!(offset_in_gap([41, 50, 32], true), 0, "the request is short");
 }
