@@ -73,6 +73,7 @@ impl Directory {
             if !heap.is_pinned() && state.owns_nothing() && state.order.try_forget()? {
                 self.positions.remove(&(heap.section, self.members.swap_remove(at).id));
                 self.positions.extend(self.members.get(at).map(|moved| ((moved.heap.section, moved.id), at)));
+                state.shrink();
                 self.spare.push(heap);
             }
         }

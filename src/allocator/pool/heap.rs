@@ -362,6 +362,12 @@ impl HeapState {
         is_emptied
     }
 
+    /// Frees what bookkeeping it can of a heap that owns nothing. Records stay, since stale handles name them.
+    pub(super) fn shrink(&mut self) {
+        (self.emptied_below, self.stitched) = Default::default();
+        self.arenas.iter_mut().for_each(|arena| arena.index = Tlsf::default());
+    }
+
     pub(super) fn owns_nothing(&self) -> bool {
         self.arenas.iter().all(|arena| arena.index.owned() == 0)
     }
