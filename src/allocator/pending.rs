@@ -120,9 +120,21 @@ mod tests {
     use crate::allocator::stream::Stream;
     use crate::device;
 
+    fn stand_in() -> Arc<Fence> {
+        Fence::stand_in(Stream::new(device::host(), RawStream::CPU))
+    }
+
+    #[test]
+    fn one_poll_finishes_an_item_whose_fences_are_all_done() {
+        let (pending, fences, mut finished) = (Pending::default(), [stand_in(), stand_in()], Vec::new());
+        fences.iter().for_each(|fence| fence.follow(None));
+        assert_eq!(pending.defer(fences.into(), 7), None);
+        pending.poll(|item| finished.push(item)).unwrap();
+        assert_eq!((finished, pending.is_empty()), (vec![7], true));
+    }
+
     #[test]
     fn an_item_is_held_while_any_of_its_fences_cannot_be_awaited() {
-        let stand_in = || Fence::stand_in(Stream::new(device::host(), RawStream::CPU));
         let (pending, [first, second]) = (Pending::default(), [stand_in(), stand_in()]);
         for fences in [vec![&first], vec![&first, &second], vec![&second, &first]] {
             assert_eq!(pending.defer(fences.into_iter().cloned().collect(), ()), None);

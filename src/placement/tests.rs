@@ -66,3 +66,9 @@ fn the_tightest_range_of_a_bin_is_taken_and_of_equals_the_newest() {
     let (node, _) = index.take(MIB).unwrap();
     assert_eq!(index.range_of(node), 4 * MIB..5 * MIB);
 }
+
+#[test]
+fn an_index_says_whether_a_length_fits() {
+    let index = index_with(&[1]);
+    assert_eq!([1, 2].map(|surplus| index.can_take(MIB + surplus * ALIGNMENT)), [true, false]);
+}

@@ -111,3 +111,20 @@ impl Commons {
         Ok(!ended.is_empty())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::allocator::stream::Stream;
+    use crate::device::{self, RawStream};
+
+    #[test]
+    fn a_fenced_range_is_within_reach_only_of_its_stream_and_of_those_that_wait() {
+        let fence = Fence::stand_in(Stream::new(device::host(), RawStream::CPU));
+        let mut commons = Commons::default();
+        commons.insert(0..1, Some((StreamId::Cpu, fence)));
+        let reaches =
+            [Reach::Done, Reach::Stream(StreamId::Legacy), Reach::Stream(StreamId::Cpu), Reach::All];
+        assert_eq!(reaches.map(|reach| commons.reaches_any(reach)), [false, false, true, true]);
+    }
+}

@@ -36,6 +36,32 @@ TEST_WITH(a_block_that_a_side_stream_frees_is_not_reused_in_the_capture, FOR_EAC
     replay(endCapture(stream, 1), stream);
 }
 
+TEST_WITH(a_capture_that_records_a_block_leaves_its_other_records, FOR_EACH_CAPTURE) {
+    aclrtStream owner = capturableStream(""), capturing = capturableStream(""), reader = newStream();
+    void *block = allocate(SIZE, owner);
+    OK(aclallocRecordStream(block, reader));
+    beginCapture(capturing, 1, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    OK(aclallocRecordStream(block, capturing));
+    destroyGraph(endCapture(capturing, 1));
+    trim(0);
+    PendingRead read = holdRead(block, SIZE, reader, holdStream);
+    OK(aclallocFree(block, owner));
+    finish(capturing);
+    CHECK(!overlap(allocateAndOverwrite(SIZE, owner), SIZE, block, SIZE));
+    CHECK_READ_OLD_BYTES(read);
+}
+
+TEST_WITH(a_free_on_another_devices_legacy_stream_waits_for_that_stream, .only = ON_FAKE) {
+    useCudaDevice(0);
+    void *block = allocate(SIZE, CU_STREAM_LEGACY);
+    useCudaDevice(1);
+    Gate *gate = holdStream(CU_STREAM_LEGACY);
+    OK(aclallocFree(block, CU_STREAM_LEGACY));
+    useCudaDevice(0);
+    CHECK(!overlap(allocate(SIZE, CU_STREAM_LEGACY), SIZE, block, SIZE));
+    openGate(gate);
+}
+
 static aclrtStream parentsStream;
 static Registration with;
 static void *inherited;
@@ -43,6 +69,7 @@ static void *inherited;
 static void freeAndRead(void) {
     unsigned char *bytes = with.getAddr(inherited);
     with.free(with.obj, inherited);
+    CHECK_EQ(with.getAddr(inherited), bytes);
     CHECK_HOST_BYTES(bytes, SIZE, OLD_BYTE);
 }
 

@@ -236,6 +236,8 @@ TEST_WITH(a_sleeping_tag_keeps_only_its_own_views_open, .only = ON_FAKE, JUST_TH
     OK(aclallocSleep(0, "sleeper", ACLALLOC_SLEEP_DISCARD));
     OK(aclallocConfigure("limit=32MiB"));
     showPairs(&runner, PAIRS_TO_CLOSE_A_VIEW);
+    finish(sleeper.stream);
+    showPairs(&runner, 1);
     CHECK_EQ(pairsMapped(), PAIRS_IN_A_QUARTER + 2);
     OK(aclallocConfigure("limit=64MiB"));
     OK(aclallocWake(0, "sleeper"));
