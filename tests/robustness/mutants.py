@@ -1,7 +1,10 @@
 """Shows that the tests can fail, by running them on each mutant that `cargo mutants` lists.
 
 A build for each mutant would take hours. So a copy of the sources holds them all at once: each
-function starts with its mutated bodies, of which the variable MUTANT chooses one.
+function starts with its mutated bodies, of which the variable MUTANT chooses one. Only the few
+mutants in constants get a build of their own.
+
+It fails on a survivor that equivalent-mutants.txt does not explain, and on too many that it does.
 
 usage: mutants.py BUILD_FOLDER [REGEX]
 """
@@ -10,6 +13,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,22 +21,28 @@ import time
 import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 FILES = [
     "src/placement/**",
     "src/registry/**",
-    "src/allocator/fence.rs",
-    "src/allocator/pool/commons.rs",
-    "src/allocator/pool/order.rs",
+    "src/allocator/{fence,owner,pending,uses}.rs",
+    "src/allocator/pool/{commons,order,place,views}.rs",
 ]
+# The harness's files about stream order and the registry, without their slow tests.
 SUITES = re.compile(
-    r"(conformance_(order|attachment)|cuda_streams|descriptors|driver_failures|graphs|ordering|pool|pool_pages"
-    r"|process_life|sleep|tags|thread_local|user_allocators)/(?!endless|.*strand|.*pile_up|.*racing|a_fork)"
+    r"(any_stream|conformance_(order|attachment)|cuda_streams|debug|descriptors|driver_failures|exhaustion"
+    r"|freeing|graph_lifetimes|graphs|handovers|ordering|pool|pool_pages|pool_placing|pool_views|process_life"
+    r"|recording|sleep|tags|thread_local|user_allocators)/"
+    r"(?!endless|.*strand|.*pile_up|.*racing|a_fork|.*each_driver_call)"
 )
+# The fake sees races too, so the host repeats only the tests of views, which work differently there.
+ALSO_ON_HOST = re.compile(r"pool_(pages|placing|views)/")
 EQUIVALENT = Path(__file__).with_name("equivalent-mutants.txt")
 LEAST_SHARE_CAUGHT = 0.9
+SKIPPED = 77
 
 ATTRIBUTES = """#![feature(core_intrinsics, const_eval_select)]
 #![allow(warnings, arithmetic_overflow, unconditional_panic)]
@@ -116,10 +126,27 @@ def places(span):
         span = span["expansion"] and span["expansion"]["span"]
 
 
+def build_library(tree):
+    """Returns the compiler's errors."""
+    records = cargo(tree, "rustc", "--crate-type=cdylib")
+    errors = [each["message"] for each in records if each.get("message", {}).get("level") == "error"]
+    if not errors:
+        library = [each["filenames"][0] for each in records if "filenames" in each][-1]
+        shutil.copy(library, tree / "libaclalloc.so")
+    return errors
+
+
+def build_unit_tests(tree):
+    """Returns the program, or None if it does not compile."""
+    programs = [each["executable"] for each in cargo(tree, "test", "--no-run") if each.get("executable")]
+    return programs[-1] if programs else None
+
+
 def build(tree, mutants):
     """Builds the library with all the mutants that compile, and drops the others from `mutants`."""
     for part in ["src", "build_support"]:
-        shutil.copytree(part, tree / part, dirs_exist_ok=True)
+        shutil.rmtree(tree / part, ignore_errors=True)
+        shutil.copytree(part, tree / part)
     for part in ["build.rs", "cbindgen.toml", "Cargo.lock"]:
         shutil.copy2(part, tree)
     manifest = re.sub(r"\[\[.*?\n\n", "", Path("Cargo.toml").read_text(), flags=re.DOTALL)
@@ -148,12 +175,9 @@ def build(tree, mutants):
             )
             (tree / file).write_text(woven)
             owners |= {(file, line): number for number, span in lines.items() for line in span}
-        records = cargo(tree, "rustc", "--crate-type=cdylib")
-        errors = [each["message"] for each in records if each.get("message", {}).get("level") == "error"]
+        errors = build_library(tree)
         if not errors:
             memo.write_text(json.dumps(list(mutants)))
-            library = [each["filenames"][0] for each in records if "filenames" in each][-1]
-            shutil.copy(library, tree / "libaclalloc.so")
             return
         broken = {owners.get(place) for error in errors for span in error["spans"] for place in places(span)}
         if not broken - {None}:
@@ -167,65 +191,104 @@ def output_lines(*command):
 
 
 def find_tests(tree, folder):
-    program = [each["executable"] for each in cargo(tree, "test", "--no-run") if each.get("executable")][-1]
-    listed = output_lines(program, "--list", "--format=terse", "placement::")
+    program = build_unit_tests(tree) or sys.exit("the unit tests do not compile")
+    listed = output_lines(program, "--list", "--format=terse", "placement::", "allocator::")
     tests = [
         Test(name, [program, "--exact", name]) for name in (line.removesuffix(": test") for line in listed)
     ]
     harness = folder / "harness/linked"
     for backend in ["fake", "host"]:
-        # The fake sees all that the host does, and races too.
         names = [name for name in output_lines(harness, backend, "--list") if SUITES.match(name)]
         known = {test.command[-1] for test in tests}
         tests += [
             Test(f"{backend} {name}", [harness, backend, "--only", name])
             for name in names
-            if name not in known
+            if name not in known or ALSO_ON_HOST.match(name)
         ]
     return tests
 
 
-def passes(test, environment):
-    """A test that spins or waits without end has failed too."""
-    cpu_seconds, patience = (int(2 + test.seconds), 10 + 10 * test.seconds) if test.seconds else (60, 120)
+def failure(test, environment):
+    """Says how the test failed, or None. One that spins or waits without end has failed too."""
+    cpu_seconds, patience = (int(3 + 2 * test.seconds), 15 + 10 * test.seconds) if test.seconds else (60, 120)
     command = ["prlimit", f"--cpu={cpu_seconds}", "--core=0", *test.command]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     try:
-        done = subprocess.run(command, env=environment, timeout=patience, check=False, **quiet)
+        status = subprocess.run(command, env=environment, timeout=patience, check=False, **quiet).returncode
     except subprocess.TimeoutExpired:
-        return False
-    return done.returncode in (0, 77)
+        return "hangs"
+    return None if status in (0, SKIPPED) else "spins" if status == -signal.SIGKILL else "fails"
+
+
+def repeated_failure(test, environment):
+    """A catch has to happen twice, so that a test which failed by chance hides no survivor."""
+    return failure(test, environment) and failure(test, environment)
 
 
 def run_unchanged(test, environment):
     with tempfile.NamedTemporaryFile("r") as log:
         start = time.monotonic()
-        if not passes(test, environment | {"REACHED": log.name}):
-            sys.exit(f"{test.name} fails with no mutant")
+        if how := failure(test, environment | {"REACHED": log.name}):
+            sys.exit(f"{test.name} {how} with no mutant")
         test.seconds, test.reaches = time.monotonic() - start, set(map(int, log.read().split()))
 
 
-def first_to_fail(number, file, tests, environment):
-    """Placement has to be caught by its own tests, and the rest by the harness."""
-    is_placement = "placement" in file
-    candidates = [test for test in tests if test.name.startswith("placement") == is_placement]
+def is_placement(mutant):
+    return mutant["file"].startswith("src/placement/")
+
+
+def first_failure(number, mutant, tests, environment):
+    """Placement has to be caught by its own tests, and the rest by the others."""
+    candidates = [test for test in tests if test.name.startswith("placement") == is_placement(mutant)]
     for test in sorted(candidates, key=lambda test: test.seconds / (1 + 4 * test.kills)):
-        if number in test.reaches and not passes(test, environment | {"MUTANT": str(number)}):
+        is_reached = number in test.reaches or not mutant["function"]
+        if is_reached and (how := repeated_failure(test, environment | {"MUTANT": str(number)})):
             test.kills += 1
-            return test
+            return f"{test.name} {how}"
     return None
+
+
+@contextmanager
+def changed_constant(tree, mutant):
+    """Builds the copy with a mutant that lies outside any function, and yields whether that worked."""
+    text, copy = Path(mutant["file"]).read_text(), tree / mutant["file"]
+    start, end = (offset(text, mutant["span"][side]) for side in ("start", "end"))
+    woven = copy.read_text()
+    copy.write_text(text[:start] + mutant["replacement"] + text[end:])
+    yield bool(build_unit_tests(tree)) if is_placement(mutant) else not build_library(tree)
+    copy.write_text(woven)
+
+
+def without_place(mutant):
+    return re.sub(r":\d+:\d+", "", mutant["name"])
+
+
+def report(survivors, tried, chosen):
+    """Each line of the list explains one survivor, since several mutants of a function can share a name."""
+    lines = (line.partition("  # ") for line in EQUIVALENT.read_text().splitlines())
+    explained = Counter(name for name, _, reason in lines if reason and re.search(chosen, name))
+    names = Counter(map(without_place, survivors))
+    missed = names - explained
+    for mutant in survivors:
+        if (name := without_place(mutant)) in missed:
+            print(f"MISSED {mutant['name']}: {explained[name]} of {names[name]} with this name are explained")
+    for name in explained - names:
+        print(f"{EQUIVALENT.name} has a line too many for {name}")
+    share = 1 - len(survivors) / tried
+    print(
+        f"{tried - len(survivors)} of {tried} caught ({share:.1%}), {missed.total()} survivors not explained"
+    )
+    return not missed and share >= LEAST_SHARE_CAUGHT
 
 
 def main(folder, chosen=""):
     folder = Path(folder).resolve()
     tree = folder / "mutants"
     listing = output_lines("cargo", "mutants", "--list", "--json", *(f"--file={file}" for file in FILES))
-    listed = json.loads("".join(listing))
-    mutants = {number: each for number, each in enumerate(listed) if each["function"]}
-    in_functions = len(mutants)
-    build(tree, mutants)
-    print(f"{len(listed)} mutants: {len(listed) - in_functions} are in constants and not tried, ", end="")
-    print(f"{in_functions - len(mutants)} do not compile", flush=True)
+    listed = dict(enumerate(json.loads("".join(listing))))
+    wanted = {number: each for number, each in listed.items() if re.search(chosen, each["name"])}
+    woven = {number: each for number, each in listed.items() if each["function"]}
+    build(tree, woven)
 
     tests = find_tests(tree, folder)
     libraries = f"{tree}:{folder / 'fake_cuda'}"
@@ -234,25 +297,28 @@ def main(folder, chosen=""):
         "PROPTEST_MAX_SHRINK_ITERS": "0",
         "RUST_BACKTRACE": "0",
     }
-    workers = ThreadPoolExecutor(2 * os.cpu_count())
+    # Many tests wait for a gate more than they compute.
+    workers = ThreadPoolExecutor(int(os.environ.get("MUTANT_JOBS", 2 * os.cpu_count())))
     list(workers.map(lambda test: run_unchanged(test, environment), tests))
-    equivalent = {line.split("  # ")[0] for line in EQUIVALENT.read_text().splitlines()}
+    is_caught = {}
 
     def judge(number):
-        name = mutants[number]["name"]
-        test = first_to_fail(number, mutants[number]["file"], tests, environment)
-        is_known = re.sub(r":\d+:\d+", "", name) in equivalent
-        verdict = "caught" if test else "equivalent" if is_known else "MISSED"
-        sys.stdout.write(f"{verdict:10} {name}" + (f", by {test.name}\n" if test else "\n"))
+        mutant = listed[number]
+        how = first_failure(number, mutant, tests, environment)
+        is_caught[number] = bool(how)
+        sys.stdout.write(f"caught   {mutant['name']}: {how}\n" if how else f"survived {mutant['name']}\n")
         sys.stdout.flush()
-        return verdict
 
-    counts = Counter(
-        workers.map(judge, [n for n, each in mutants.items() if re.search(chosen, each["name"])])
-    )
-    share = counts["caught"] / sum(counts.values())
-    print(dict(counts), f"{share:.1%} caught")
-    return share < LEAST_SHARE_CAUGHT
+    list(workers.map(judge, [number for number in wanted if number in woven]))
+    for number in (number for number, mutant in wanted.items() if not mutant["function"]):
+        with changed_constant(tree, listed[number]) as compiles:
+            if compiles:
+                judge(number)
+    if not is_caught:
+        sys.exit(f"no mutant that compiles matches {chosen!r}")
+    print(f"{len(wanted)} mutants, of which {len(wanted) - len(is_caught)} do not compile")
+    survivors = [listed[number] for number in sorted(is_caught) if not is_caught[number]]
+    return 0 if report(survivors, len(is_caught), chosen) else 1
 
 
 if __name__ == "__main__":
