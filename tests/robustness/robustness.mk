@@ -20,7 +20,9 @@ test-sweep: $(ROBUSTNESS) fake-cuda
 soak: $(ROBUSTNESS)
 	SOAK_OPERATIONS=$(SOAK_OPERATIONS) $< $(SOAK_BACKEND) --only soak/no_byte_is_wrong_and_nothing_keeps_growing
 
-$(ROBUSTNESS): $(ROBUSTNESS_DIR)/soak.o $(ROBUSTNESS_DIR)/sweep.o $(HARNESS_SUPPORT) | $(LIBRARY)
+$(ROBUSTNESS): $(ROBUSTNESS_DIR)/sweep.o
+$(ROBUSTNESS_DIR)/threads: $(HARNESS_DIR)/linked-objects/cases/conformance_threads.c.o
+$(ROBUSTNESS) $(ROBUSTNESS_DIR)/threads: $(ROBUSTNESS_DIR)/soak.o $(HARNESS_SUPPORT) | $(LIBRARY)
 	$(CXX) -pthread $(LDFLAGS) -o $@ $^ $(LINK_LIBRARY) $(FIND_LIBRARY) -ldl
 
 $(ROBUSTNESS_DIR)/%.o: $(ROBUSTNESS_SOURCE)/%.c
@@ -31,6 +33,10 @@ $(ROBUSTNESS_DIR)/%.o: $(ROBUSTNESS_SOURCE)/%.c
 .PHONY: test-asan test-tsan test-valgrind
 test-asan test-tsan test-valgrind: fake-cuda
 	BUILD=$(BUILD) $(ROBUSTNESS_SOURCE)/run-under $(@:test-%=%) '$(FILTER)'
+
+.PHONY: test-threads-asan test-threads-tsan
+test-threads-asan test-threads-tsan: fake-cuda
+	SOAK_OPERATIONS=20000 BUILD=$(BUILD) $(ROBUSTNESS_SOURCE)/run-under --threads $(@:test-threads-%=%)
 
 # It needs `cargo install cargo-mutants`.
 .PHONY: mutants
