@@ -14,6 +14,7 @@ const FENCE_PAUSES: [Duration; 2] = [Duration::from_micros(20), Duration::from_m
 
 /// While there is no pressure, a miss chooses among this many lenders, and the next among the next.
 const LENDERS_COMPARED: usize = 8;
+const LENDERS_COMPARED_FRUGALLY: usize = 64;
 
 /// And passes over those that cannot give this share of what is missing.
 const LENT_SHARE: usize = 8;
@@ -91,13 +92,8 @@ impl Miss<'_> {
 
     /// Says whether any borrowed range has come within reach after a pause.
     pub(super) fn look_again(&mut self, loans: &mut Loans) -> Result<bool> {
-        let (class, reach) = (self.class as usize, self.reach());
         while let [pause, later @ ..] = loans.pauses
-            && self
-                .pool
-                .sections
-                .iter()
-                .any(|section| !section.commons[class].obstacles(0..usize::MAX, reach).is_empty())
+            && self.sees_unfinished_work()
         {
             loans.pauses = later;
             let start = Instant::now();
@@ -114,10 +110,14 @@ impl Miss<'_> {
     fn find_lenders(&mut self, missing: usize) -> Vec<Lender> {
         let worthwhile = if self.is_rationed() { self.page.max(missing / LENT_SHARE) } else { 1 };
         let (own, is_paged) = (self.request.heap.section, self.section().is_paged);
+        let enough = match (self.pressure, self.is_frugal()) {
+            (Pressure::None, false) => LENDERS_COMPARED,
+            (Pressure::None, true) => LENDERS_COMPARED_FRUGALLY,
+            _ => usize::MAX,
+        };
         let State { heaps, sections, .. } = &mut *self.pool;
         let can_lend =
             |at: usize| at == own || (sections[at].is_paged == is_paged && sections[at].surplus() > 0);
-        let enough = if self.pressure == Pressure::None { LENDERS_COMPARED } else { usize::MAX };
         let mut lenders = Vec::with_capacity(LENDERS_COMPARED);
         let (count, first) = (heaps.members.len(), heaps.next_lender.min(heaps.members.len()));
         for at in (first..count).chain(0..first) {

@@ -87,6 +87,10 @@ impl Commons {
         self.ranges.iter().any(|(_, mark)| mark.obstacle(reach).is_none())
     }
 
+    pub(super) fn all_obstacles(&self, reach: Reach) -> Vec<Arc<Fence>> {
+        self.obstacles(0..usize::MAX, reach)
+    }
+
     /// The fences that keep parts of `range` out of reach, each once.
     pub(super) fn obstacles(&self, range: Range, reach: Reach) -> Vec<Arc<Fence>> {
         let mut fences: Vec<_> =
@@ -98,7 +102,7 @@ impl Commons {
 
     /// Asks the driver about the fences in the way, and says whether any range became done.
     pub(super) fn refresh(&mut self, reach: Reach) -> Result<bool> {
-        for fence in self.obstacles(0..usize::MAX, reach) {
+        for fence in self.all_obstacles(reach) {
             fence.is_done()?;
         }
         let has_ended = |mark: &Mark| matches!(mark, Mark::Fenced(_, fence) if fence.was_seen_done());

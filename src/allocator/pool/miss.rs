@@ -117,6 +117,9 @@ impl<'a> Miss<'a> {
                 if self.borrow(&mut loans, missing)? || self.look_again(&mut loans)? {
                     continue;
                 }
+                if self.sees_unfinished_work() {
+                    self.pool.policy.saw_lag();
+                }
                 self.exchange(missing)?;
                 if !std::mem::replace(&mut has_stitched, true) && self.stitch(missing, window.is_some())? {
                     continue;
@@ -148,6 +151,16 @@ impl<'a> Miss<'a> {
 
     pub(super) fn is_rationed(&self) -> bool {
         self.pressure == Pressure::None
+    }
+
+    pub(super) fn is_frugal(&self) -> bool {
+        self.pool.policy.is_frugal(self.pool.size())
+    }
+
+    /// Whether another stream's fence keeps any of the commons out of reach.
+    pub(super) fn sees_unfinished_work(&self) -> bool {
+        let mut commons = self.pool.sections.iter().map(|section| &section.commons[self.class as usize]);
+        commons.any(|commons| !commons.all_obstacles(self.reach()).is_empty())
     }
 
     /// What a usual handle would measure on a device with room to spare.

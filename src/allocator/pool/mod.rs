@@ -182,8 +182,7 @@ impl Pool {
         if released < wanted && patience == Patience::Wait {
             let state = self.state.lock();
             let commons = state.sections.iter().flat_map(|section| &section.commons);
-            let fences: Vec<_> =
-                commons.flat_map(|commons| commons.obstacles(0..usize::MAX, Reach::Done)).collect();
+            let fences: Vec<_> = commons.flat_map(|commons| commons.all_obstacles(Reach::Done)).collect();
             drop(state);
             fences.iter().try_for_each(|fence| fence.wait())?;
             released += self.release_done(memory, wanted - released)?;

@@ -41,8 +41,8 @@ impl Miss<'_> {
     }
 
     fn take_range(&mut self, state: &mut HeapState, class: Class, range: &Range) -> Result<Block> {
-        // More than is needed spares the next requests a miss.
-        let extra = self.handle_len().max(16 * self.len);
+        // More than is needed spares the next requests a miss, but others get it back only behind a fence.
+        let extra = if self.is_frugal() { 0 } else { self.handle_len().max(16 * self.len) };
         self.adopt(state, class, range, extra)?;
         let node = state.index(class).take_at(range).expect("the range is idle");
         self.request.heap.issue(state, class, (node, range.start), self.request.size)

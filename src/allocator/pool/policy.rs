@@ -6,6 +6,8 @@ use crate::allocator::ledger::Usage;
 
 /// The pool grows freely up to `1 / SLACK_DIVISOR` above the most that was live.
 const SLACK_DIVISOR: usize = 50;
+/// Busy streams make it frugal once it is this far above.
+const FRUGAL_DIVISOR: usize = 4;
 
 /// A usual handle is this fraction of the pool, since one live block pins it.
 const HANDLES_PER_POOL: usize = 96;
@@ -68,6 +70,7 @@ pub(super) struct Policy {
     /// The device's allocations so far, which are the policy's clock.
     now: usize,
     is_loading: bool,
+    has_seen_lag: bool,
     /// By class: until when it is remembered to have given up handles.
     shrunk_until: [usize; 2],
     no_exchange_until: usize,
@@ -83,6 +86,7 @@ impl Default for Policy {
             rewarded: 0,
             now: 0,
             is_loading: false,
+            has_seen_lag: false,
             shrunk_until: [0; 2],
             no_exchange_until: 0,
         }
@@ -109,7 +113,7 @@ impl Policy {
     }
 
     pub(super) fn forget_peak(&mut self) {
-        self.peak = 0;
+        (self.peak, self.has_seen_lag) = (0, false);
     }
 
     /// Whether a pool of `size` bytes is close enough to what the program has needed.
@@ -121,6 +125,16 @@ impl Policy {
     /// a pool with little to spare, and leaves half of the ration to those who have no choice.
     pub(super) fn borrows_early(&self, size: usize) -> bool {
         size < 2 * self.peak && self.loans.allows(LOAN_BURST / 2)
+    }
+
+    /// Notes that the pool has to grow although it has idle memory, whose streams are still at work.
+    pub(super) fn saw_lag(&mut self) {
+        self.has_seen_lag = true;
+    }
+
+    /// Whether busy streams have cost so much memory that misses should save more, and take longer.
+    pub(super) fn is_frugal(&self, size: usize) -> bool {
+        self.has_seen_lag && size > self.peak + self.peak / FRUGAL_DIVISOR
     }
 
     pub(super) fn pace(&self, is_within_slack: bool) -> Pace {

@@ -167,10 +167,7 @@ impl State {
         for &at in sections {
             self.set_asleep(at, true);
             fences.extend(
-                self.sections[at]
-                    .commons
-                    .iter()
-                    .flat_map(|commons| commons.obstacles(0..usize::MAX, Reach::Done)),
+                self.sections[at].commons.iter().flat_map(|commons| commons.all_obstacles(Reach::Done)),
             );
         }
         for member in self.heaps.members.iter().filter(|member| sections.contains(&member.heap.section)) {

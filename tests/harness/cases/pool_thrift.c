@@ -1,6 +1,7 @@
 /* With no limit in sight, the pool still stays small, and then stops calling the driver. */
 #include "device.h"
 #include "driver.h"
+#include "gate.h"
 
 #define LARGE_DEVICE .only = ON_FAKE, .environment = "FAKE_CUDA_CAPACITY=16GiB FAKE_CUDA_DIRTY=off"
 
@@ -86,4 +87,25 @@ TEST_WITH(small_and_large_blocks_trade_pages_only_once, LARGE_DEVICE) {
     reachPeak(4 * MiB, 32 * MiB, stream);
     reachPeak(MiB, 32 * MiB, stream);
     CHECK_EQ(handlesMade(), made);
+}
+
+static Gate *freeUnderHeldWork(void *block, aclrtStream stream) {
+    Gate *gate = holdStream(stream);
+    fill(block, 1, 0, stream);
+    OK(aclallocFree(block, stream));
+    return gate;
+}
+
+TEST_WITH(once_busy_streams_have_cost_memory_none_takes_more_than_it_needs, LARGE_DEVICE) {
+    aclrtStream first = attachedStream(NULL), second = attachedStream(NULL);
+    Gate *gate = freeUnderHeldWork(allocate(64 * MiB, first), first);
+    allocate(64 * MiB, second);
+    CHECK_EQ(statistic("reserved_bytes"), 128 * MiB);
+    openGate(gate);
+    finish(first);
+
+    gate = freeUnderHeldWork(allocate(4 * MiB, second), second);
+    allocate(32 * MiB, first);
+    CHECK_EQ(statistic("reserved_bytes"), 128 * MiB);
+    openGate(gate);
 }
