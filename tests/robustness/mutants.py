@@ -322,4 +322,6 @@ def main(folder, chosen=""):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    # A test that is killed leaves its files.
+    with tempfile.TemporaryDirectory() as os.environ["TMPDIR"]:
+        sys.exit(main(*sys.argv[1:]))
