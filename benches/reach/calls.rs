@@ -104,3 +104,23 @@ impl Interface for Pointers {
         check(unsafe { aclallocFree(block, self.0) });
     }
 }
+
+/// The C library's allocator, with blocks about as large as the pool's bookkeeping for one.
+#[derive(Clone, Copy)]
+pub struct Malloc;
+
+impl Interface for Malloc {
+    fn of(_: aclrtStream) -> Self {
+        Self
+    }
+
+    fn allocate(self, size: usize) -> *mut c_void {
+        // SAFETY: any size may be asked for.
+        black_box(unsafe { libc::malloc(32 + size / 1024) })
+    }
+
+    unsafe fn free(self, block: *mut c_void) {
+        // SAFETY: the caller vouches for the block.
+        unsafe { libc::free(block) }
+    }
+}

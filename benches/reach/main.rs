@@ -14,7 +14,7 @@ mod tail;
 
 use std::time::Duration;
 
-use calls::{Callbacks, Pointers};
+use calls::{Callbacks, Malloc, Pointers};
 use churn::Churn;
 
 #[derive(Clone, Copy)]
@@ -55,13 +55,18 @@ const TABLES: [Table; 6] = [
         print_row("a tag and a budget", size::with_budget(), Target::AtMost(1.25));
         print_row(
             "1,000,000 live blocks, oldest freed first",
-            size::with_blocks(Churn::in_order),
+            size::with_blocks::<Callbacks>(Churn::in_order),
             Target::AtMost(3.0),
         );
         print_row(
             "1,000,000 live blocks, any freed",
-            size::with_blocks(Churn::scattered),
+            size::with_blocks::<Callbacks>(Churn::scattered),
             Target::AtMost(3.0),
+        );
+        print_row(
+            "the same on malloc: what the caches allow",
+            size::with_blocks::<Malloc>(Churn::scattered),
+            Target::None,
         );
         print_row("1,000 streams, 16 blocks in a turn", size::with_streams(16), Target::AtMost(1.5));
         print_row("1,000 streams, 1 block in a turn", size::with_streams(1), Target::AtMost(1.5));

@@ -36,11 +36,11 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-type Round = fn(&mut Churn<Callbacks>);
+type Round<I> = fn(&mut Churn<I>);
 
 /// Nanoseconds an operation, with few live blocks and with many.
-pub fn with_blocks(round: Round) -> [f64; 2] {
-    compare([FEW, MANY].map(|blocks| Churn::new(&streams(c"", 1), blocks)), round)
+pub fn with_blocks<I: Interface>(round: Round<I>) -> [f64; 2] {
+    compare([FEW, MANY].map(|blocks| Churn::new(&[I::of(attached_stream(c""))], blocks)), round)
 }
 
 /// The same with one stream and with many, which hold the same blocks and take turns of `turn` steps.
@@ -72,8 +72,8 @@ fn streams(settings: &std::ffi::CStr, count: usize) -> Vec<Callbacks> {
     (0..count).map(|_| Callbacks::of(attached_stream(settings))).collect()
 }
 
-fn compare([mut first, mut second]: [Churn<Callbacks>; 2], round: Round) -> [f64; 2] {
-    let timed = |churn: &mut Churn<Callbacks>| {
+fn compare<I: Interface>([mut first, mut second]: [Churn<I>; 2], round: Round<I>) -> [f64; 2] {
+    let timed = |churn: &mut Churn<I>| {
         let start = Instant::now();
         round(churn);
         start.elapsed()
