@@ -148,6 +148,11 @@ impl Heap {
         self.pins.load(Relaxed) > 0
     }
 
+    /// Whether it is another heap of the same section.
+    pub(super) fn is_sibling_of(&self, other: &Self) -> bool {
+        self.section == other.section && self.number != other.number
+    }
+
     /// Where this thread's request belongs, for the attachment whose usual heap this is.
     pub(in crate::allocator) fn seat_for(&self, object: usize) -> Result<Seat> {
         let state = self.lock();

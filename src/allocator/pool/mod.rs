@@ -91,6 +91,9 @@ impl Request {
             {
                 outcome = self.attempt(class, Pressure::Tied);
             }
+            if is_refusal(&outcome) && memory.pool.state.lock().withdraw_edges(self.heap, class)? {
+                outcome = self.attempt(class, Pressure::Tied);
+            }
         }
         outcome
     }

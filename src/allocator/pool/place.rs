@@ -19,6 +19,11 @@ impl Miss<'_> {
         if let Some(taken) = state.index(class).take(len) {
             return heap.issue(&mut state, class, taken, self.request.size).map(Ok);
         }
+        // `take` compares only a few of the gaps that are about as long as the request.
+        let overlooked = if self.is_rationed() { None } else { state.index(class).free_ranges(len).next() };
+        if let Some(gap) = overlooked {
+            return self.take_range(&mut state, class, &(gap.start..gap.start + len)).map(Ok);
+        }
         let window = cheapest_window(&self.spans(&mut state), len);
         if let Some(Window { range, missing: 0 }) = &window {
             return self.take_range(&mut state, class, range).map(Ok);

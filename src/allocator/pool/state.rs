@@ -21,7 +21,7 @@ use crate::allocator::object::Object;
 use crate::allocator::stream::StreamId;
 use crate::allocator::tag::TagId;
 use crate::error::{ErrorCode, Result};
-use crate::placement::{ALIGNMENT, Range, push_merging};
+use crate::placement::{ALIGNMENT, Range, Tlsf, push_merging};
 
 #[derive(Default)]
 pub(super) struct State {
@@ -120,20 +120,30 @@ impl State {
         page: usize,
         rationed: bool,
     ) -> Result<bool> {
+        self.withdraw_with(member, class, rationed, |index| index.can_shed(page), |index| index.shed(page))
+    }
+
+    /// Like `withdraw`, for whatever `shed` takes out of the heap's index.
+    fn withdraw_with(
+        &mut self,
+        member: usize,
+        class: Class,
+        rationed: bool,
+        can_shed: impl FnOnce(&Tlsf) -> bool,
+        shed: impl FnOnce(&mut Tlsf) -> Vec<Range>,
+    ) -> Result<bool> {
         let member = &mut self.heaps.members[member];
         let section = &mut self.sections[member.heap.section];
         let mut heap = member.heap.lock();
         let frees = member.heap.counters.frees();
         let costs_fence = rationed && heap.order.is_unfenced(frees);
-        if section.is_asleep
-            || (costs_fence && !self.policy.loans.allows(1))
-            || !heap.index(class).can_shed(page)
+        if section.is_asleep || (costs_fence && !self.policy.loans.allows(1)) || !can_shed(heap.index(class))
         {
             return Ok(false);
         }
         let Barrier::Known(fence) = heap.order.barrier(frees)? else { return Ok(false) };
         self.policy.loans.spend(costs_fence.into());
-        for range in heap.index(class).shed(page) {
+        for range in shed(heap.index(class)) {
             member.owned -= range.len();
             section.commons[class as usize].insert(range, fence.clone().map(|fence| (member.id, fence)));
         }
@@ -157,14 +167,26 @@ impl State {
     pub(super) fn withdraw_gap(&mut self, asking: &Heap, class: Class, size: usize) -> Result<bool> {
         for member in 0..self.heaps.members.len() {
             let heap = self.heaps.members[member].heap;
-            let has_room = heap.section == asking.section
-                && heap.number != asking.number
-                && heap.lock().index(class).free_ranges(size).next().is_some();
+            let has_room =
+                heap.is_sibling_of(asking) && heap.lock().index(class).free_ranges(size).next().is_some();
             if has_room && self.withdraw(member, class, ALIGNMENT, false)? {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Withdraws the free ends of the other heaps' extents in the section, and says whether there were
+    /// any. Each is too short by itself, but may adjoin idle pages, a hole or another such end.
+    pub(super) fn withdraw_edges(&mut self, asking: &Heap, class: Class) -> Result<bool> {
+        let mut has_more = false;
+        for member in 0..self.heaps.members.len() {
+            if self.heaps.members[member].heap.is_sibling_of(asking) {
+                let has_edge = |index: &Tlsf| index.free_edges().next().is_some();
+                has_more |= self.withdraw_with(member, class, false, has_edge, Tlsf::shed_edges)?;
+            }
+        }
+        Ok(has_more)
     }
 
     /// Takes back the memory of streams that may be gone and hold no block, and then their heaps.

@@ -44,10 +44,14 @@ impl Tlsf {
 
     /// The free ranges that touch an extent's edge: the only ones that more memory could lengthen.
     pub(crate) fn free_edges(&self) -> impl Iterator<Item = Range> {
+        self.free_edge_nodes().map(|id| self.range_of(id))
+    }
+
+    fn free_edge_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.extents.values().flat_map(|&(head, tail)| {
             let (first, last) = (self.node(head).right, self.node(tail).left);
             let edges = [Some(first), (last != first).then_some(last)];
-            edges.into_iter().flatten().map(|id| self.node(id)).filter(|node| node.is_free()).map(Node::range)
+            edges.into_iter().flatten().filter(|&id| self.node(id).is_free())
         })
     }
 
@@ -58,7 +62,16 @@ impl Tlsf {
 
     /// Gives up every page that holds no taken byte, and every extent that is wholly free.
     pub(crate) fn shed(&mut self, page: usize) -> Vec<Range> {
-        let mut idle: Vec<(NodeId, Range)> = self.sheddable(page).collect();
+        self.remove_all(self.sheddable(page).collect())
+    }
+
+    /// Gives up the `free_edges`, and keeps the gaps between taken ranges.
+    pub(crate) fn shed_edges(&mut self) -> Vec<Range> {
+        self.remove_all(self.free_edge_nodes().map(|id| (id, self.range_of(id))).collect())
+    }
+
+    /// Returns the ranges in order, each once.
+    fn remove_all(&mut self, mut idle: Vec<(NodeId, Range)>) -> Vec<Range> {
         idle.sort_unstable_by_key(|(_, range)| range.start);
         idle.dedup();
         for (id, range) in &idle {
@@ -69,10 +82,7 @@ impl Tlsf {
 
     /// May name a range twice.
     fn sheddable(&self, page: usize) -> impl Iterator<Item = (NodeId, Range)> {
-        let edges =
-            self.extents.values().flat_map(|&(head, tail)| [self.node(head).right, self.node(tail).left]);
-        let free_edges = edges.filter(|&id| self.node(id).is_free());
-        self.free_nodes(page).chain(free_edges).filter_map(move |id| {
+        self.free_nodes(page).chain(self.free_edge_nodes()).filter_map(move |id| {
             let node = self.node(id);
             let Range { start, end } = node.range();
             // An extent's own edge need not lie on a page boundary.

@@ -140,6 +140,18 @@ fn an_extent_off_the_page_grid_is_shed_whole() {
 }
 
 #[test]
+fn shedding_edges_keeps_the_gaps_between_blocks() {
+    let mut index = Tlsf::default();
+    index.add(0..4096);
+    index.add(8192..8704);
+    index.take_at(&(512..1024)).unwrap();
+    index.take_at(&(2048..3072)).unwrap();
+    assert_eq!(index.shed_edges(), [0..512, 3072..4096, 8192..8704]);
+    assert_eq!(sorted(index.free_ranges(CELL)), vec![1024..2048]);
+    assert_eq!(index.owned(), 2560);
+}
+
+#[test]
 fn nodes_are_reused() {
     let mut index = Tlsf::default();
     for _ in 0..1000 {

@@ -74,3 +74,48 @@ TEST_WITH(a_failed_request_spends_no_budget, FOR_EACH_ALLOCATOR, .only = ON_FAKE
     CU(fakeCudaClearFailures)();
     allocate(8 * MiB, stream);
 }
+
+/* Only whole pages are lent as a rule, which leaves the ends of this gap with its first stream. */
+TEST_WITH(another_stream_gets_a_gap_that_holds_a_whole_page, .variants = streamKinds, .config = "limit=6MiB") {
+    enum { SIDE = 1536 * KiB, GAP = 3 * MiB };
+    aclrtStream stream = streamOfTheKind(), other = streamOfTheKind();
+    OK(aclallocFree(allocate(6 * MiB, stream), stream));
+    void *before = allocateFilled(SIDE, 1, stream), *gap = allocateFilled(GAP, OLD_BYTE, stream);
+    void *after = allocateFilled(SIDE, 2, stream);
+    PendingRead read = holdRead(gap, GAP, stream, holdStreamBriefly);
+    OK(aclallocFree(gap, stream));
+    gap = allocateAndOverwrite(GAP, other);
+    CHECK_READ_OLD_BYTES(read);
+    CHECK_BYTES(before, SIDE, 1, stream);
+    CHECK_BYTES(gap, GAP, NEW_BYTE, other);
+    CHECK_BYTES(after, SIDE, 2, stream);
+    OK(aclallocFree(before, stream));
+    OK(aclallocFree(gap, other));
+    OK(aclallocFree(after, stream));
+    CHECK_ALL_RETURNED();
+}
+
+TEST_WITH(a_block_starts_in_another_streams_last_page, .config = "limit=6MiB") {
+    aclrtStream stream = attachedStream(NULL), other = attachedStream(NULL);
+    void *first = allocateFilled(3 * MiB, OLD_BYTE, stream), *second = allocateFilled(3 * MiB, NEW_BYTE, other);
+    CHECK_BYTES(first, 3 * MiB, OLD_BYTE, stream);
+    CHECK_BYTES(second, 3 * MiB, NEW_BYTE, other);
+    OK(aclallocFree(first, stream));
+    OK(aclallocFree(second, other));
+    CHECK_ALL_RETURNED();
+}
+
+/* The warm path compares only a few gaps of nearly one size, the last freed first. */
+TEST_WITH(the_only_gap_that_fits_is_found_among_many_that_nearly_do, .variants = streamKinds,
+          .config = "limit=2MiB", .environment = "ACLALLOC_LOG=off") {
+    enum { SIZE = 64 * KiB, COUNT = 20 };
+    aclrtStream stream = streamOfTheKind();
+    void *gaps[COUNT], *block;
+    for (size_t i = 0; i < COUNT; i++) {
+        allocate(SIZE / 4, stream);
+        gaps[i] = allocate(i == 0 ? SIZE + BLOCK_ALIGNMENT : SIZE, stream);
+    }
+    while (aclallocMalloc(&block, SIZE / 4, stream) == ACL_SUCCESS) continue;
+    for (size_t i = 0; i < COUNT; i++) OK(aclallocFree(gaps[i], stream));
+    CHECK_EQ(allocate(SIZE + BLOCK_ALIGNMENT, stream), gaps[0]);
+}
