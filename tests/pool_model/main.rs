@@ -40,8 +40,8 @@ enum Op {
     Trim(usize),
     /// Later blocks get this tag.
     Scope(&'static str),
-    /// Puts a tag, or all, to sleep and wakes it.
-    Nap(Option<&'static str>),
+    /// Puts a tag, or all, to sleep, frees up to this many of the last blocks, and wakes it.
+    Nap(Option<&'static str>, usize),
     /// On the fake driver, captures a graph that writes to scratch of this size.
     Capture(usize, usize),
     Replay(Index, usize),
@@ -76,7 +76,7 @@ fn any_op(allocators: &'static [&'static str]) -> impl Strategy<Value = Op> {
         2 => stream().prop_map(Op::Synchronize),
         1 => prop_oneof![Just(0), 0..32 * MIB].prop_map(Op::Trim),
         3 => select(&TAGS[..]).prop_map(Op::Scope),
-        1 => proptest::option::of(select(&TAGS[..])).prop_map(Op::Nap),
+        1 => (proptest::option::of(select(&TAGS[..])), 0..4usize).prop_map(|(tag, frees)| Op::Nap(tag, frees)),
         1 => (stream(), 1..6 * MIB).prop_map(|(stream, size)| Op::Capture(stream, size)),
         2 => (block(), stream()).prop_map(|(graph, stream)| Op::Replay(graph, stream)),
         2 => block().prop_map(Op::DestroyGraph),
@@ -100,7 +100,7 @@ fn run(limit: Option<usize>, only_pool: bool, ops: &[Op]) -> bool {
             Op::Synchronize(stream) => world.synchronize(stream),
             Op::Trim(keep) => world.trim(keep),
             Op::Scope(tag) => world.enter_scope(tag),
-            Op::Nap(tag) => world.nap(tag),
+            Op::Nap(tag, frees) => world.nap(tag, frees),
             Op::Capture(stream, size) => world.capture(stream, size),
             Op::Replay(graph, stream) => world.replay(graph, stream),
             Op::DestroyGraph(graph) => world.destroy_graph(graph),

@@ -233,9 +233,14 @@ impl World {
     }
 
     fn free_number(&mut self, number: usize, on: Option<usize>) {
-        let Block { address, stream, handle, .. } = self.blocks[number];
+        let Block { stream, handle, .. } = self.blocks[number];
         let stream = on.filter(|_| handle.is_none()).unwrap_or(stream);
         self.read_marks(number, stream);
+        self.free_unread(number, stream);
+    }
+
+    fn free_unread(&mut self, number: usize, stream: usize) {
+        let Block { address, handle, .. } = self.blocks[number];
         let raw = self.streams[stream];
         match handle {
             None => self.until_done(|| unsafe { aclallocFree(address as *mut c_void, raw) }),
@@ -290,7 +295,7 @@ impl World {
         }
     }
 
-    pub fn nap(&mut self, tag: Option<&str>) {
+    pub fn nap(&mut self, tag: Option<&str>, frees: usize) {
         let name = tag.map(|tag| CString::new(tag).unwrap());
         let name = name.as_ref().map_or(std::ptr::null(), |name| name.as_ptr());
         let (code, was_hit) = fake::failing(self.failure.take(), || unsafe { aclallocSleep(0, name, 0) });
@@ -303,6 +308,9 @@ impl World {
             code == 0 || was_hit || (code == NOT_SUPPORTED && !(self.only_pool && has_pages())),
             "{code}"
         );
+        for number in (0..self.blocks.len()).rev().take(frees) {
+            self.free_unread(number, self.blocks[number].stream);
+        }
         ok(unsafe { aclallocWake(0, name) });
     }
 
