@@ -30,7 +30,7 @@ impl Miss<'_> {
     }
 
     /// Maps a view of idle handles, and of new ones where they fall short, if that is better than
-    /// growing by `missing` bytes.
+    /// growing by `missing` bytes. Says whether the request has to be placed again.
     pub(super) fn stitch(&mut self, missing: usize, can_grow: bool) -> Result<bool> {
         if self.class == Class::Small || !self.section().is_paged {
             return Ok(false);
@@ -57,16 +57,20 @@ impl Miss<'_> {
         }
         runs.extend(last);
         let pages = self.pool.pages.as_mut().expect("it was checked");
-        if self.pool.views.add(pages, runs)? { Ok(true) } else { Err(self.pages().no_addresses()) }
+        if !self.pool.views.add(pages, runs)? {
+            // Plain growth takes fewer addresses, so it may still succeed.
+            self.undo_growth();
+        }
+        Ok(true)
     }
 
-    /// Releases what a failed attempt has added, as far as the driver lets it.
+    /// Releases what the attempt has added in vain, as far as the driver lets it.
     pub(super) fn undo_growth(&mut self) {
         for run in std::mem::take(&mut self.grown) {
             if self.section().commons[self.class as usize].reachable_within(run.clone(), Reach::Done)
                 == [run.clone()]
             {
-                // The caller reports the failure that led here.
+                // A later trim returns what stays.
                 let _ = self.pool.release_run(self.request.heap.section, self.class, run);
             }
         }

@@ -119,3 +119,18 @@ TEST_WITH(the_only_gap_that_fits_is_found_among_many_that_nearly_do, .variants =
     for (size_t i = 0; i < COUNT; i++) OK(aclallocFree(gaps[i], stream));
     CHECK_EQ(allocate(SIZE + BLOCK_ALIGNMENT, stream), gaps[0]);
 }
+
+/* The pool gets 32 MiB of addresses. A view of the gap and 18 new MiB would save a page, and need 22 more. */
+TEST_WITH(the_pool_grows_when_a_view_finds_no_addresses, .only = ON_FAKE,
+          .environment = "FAKE_CUDA_MAX_RESERVATION=48MiB") {
+    aclrtStream stream = attachedStream(NULL);
+    void *before = allocateFilled(3 * MiB, 1, stream), *gap = allocate(2 * MiB, stream);
+    void *after = allocateFilled(3 * MiB, 2, stream);
+    OK(aclallocFree(gap, stream));
+    void *block = allocateFilled(20 * MiB, NEW_BYTE, stream);
+    CHECK_EQ(statistic("reserved_bytes"), 28 * MiB);
+    CHECK_EQ(fakeLedger().physicalBytes[0], 28 * MiB);
+    CHECK_BYTES(before, 3 * MiB, 1, stream);
+    CHECK_BYTES(after, 3 * MiB, 2, stream);
+    CHECK_BYTES(block, 20 * MiB, NEW_BYTE, stream);
+}
