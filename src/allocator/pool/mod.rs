@@ -89,13 +89,26 @@ impl Request {
             while is_refusal(&outcome)
                 && memory.pool.state.lock().withdraw_gap(self.heap, class, self.size)?
             {
-                outcome = self.attempt(class, Pressure::Tied);
+                outcome = self.attempt_in_gaps(class);
             }
             if is_refusal(&outcome) && memory.pool.state.lock().withdraw_edges(self.heap, class)? {
-                outcome = self.attempt(class, Pressure::Tied);
+                outcome = self.attempt_in_gaps(class);
             }
         }
         outcome
+    }
+
+    /// No trim has waited for gaps that were just withdrawn, so the caller does if its stream cannot.
+    fn attempt_in_gaps(&self, class: Class) -> Result<Block> {
+        let outcome = self.attempt(class, Pressure::Tied);
+        if !is_refusal(&outcome) || self.lock_heap()?.order.id.is_some_and(StreamId::can_wait) {
+            return outcome;
+        }
+        let pool = self.heap.memory.pool.state.lock();
+        let fences = pool.sections[self.heap.section].commons[class as usize].all_obstacles(Reach::Done);
+        drop(pool);
+        fences.iter().try_for_each(|fence| fence.wait())?;
+        self.attempt(class, Pressure::Tied)
     }
 
     fn at_hint(&self) -> Result<Option<Block>> {

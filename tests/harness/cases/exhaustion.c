@@ -1,5 +1,5 @@
 /* Requests that fit must not fail, however the free bytes are spread over streams. */
-#include "driver.h"
+#include "graph.h"
 #include "pending_read.h"
 
 static const char *const streamKinds[] = {"attached", "unattached", "segments", NULL};
@@ -133,4 +133,31 @@ TEST_WITH(the_pool_grows_when_a_view_finds_no_addresses, .only = ON_FAKE,
     CHECK_BYTES(before, 3 * MiB, 1, stream);
     CHECK_BYTES(after, 3 * MiB, 2, stream);
     CHECK_BYTES(block, 20 * MiB, NEW_BYTE, stream);
+}
+
+/* Fills the only page but for a gap, which `stream` has yet to read. */
+static PendingRead leaveBusyGap(aclrtStream stream) {
+    allocate(MiB, stream);
+    void *gap = allocate(MiB / 2, stream);
+    allocate(MiB / 2, stream);
+    PendingRead read = holdRead(gap, MiB / 2, stream, holdStreamBriefly);
+    OK(aclallocFree(gap, stream));
+    return read;
+}
+
+/* Neither the CPU nor a capture can be put behind an event, so the call itself has to wait. */
+TEST_WITH(the_cpu_waits_for_a_gap_in_a_streams_page, .only = ON_HOST, .config = "limit=2MiB") {
+    PendingRead read = leaveBusyGap(attachedStream(NULL));
+    memset(allocate(MiB / 2, aclallocGetCpuStream()), NEW_BYTE, MiB / 2);
+    CHECK_READ_OLD_BYTES(read);
+}
+
+TEST_WITH(a_capture_waits_for_a_gap_in_another_streams_page, FOR_EACH_CAPTURE, .config = "limit=2MiB") {
+    aclrtStream stream = capturableStream("");
+    PendingRead read = leaveBusyGap(capturableStream(""));
+    beginCapture(stream, 1, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    allocateFilled(MiB / 2, NEW_BYTE, stream);
+    replay(endCapture(stream, 1), stream);
+    finish(stream);
+    CHECK_READ_OLD_BYTES(read);
 }
