@@ -29,6 +29,8 @@ pub(super) struct Section {
     pub(super) is_paged: bool,
     /// While this is set, no range enters or leaves the section or its heaps.
     pub(super) is_asleep: bool,
+    /// Whether its size counts as the tag's reserved bytes, which it does not while asleep.
+    pub(super) is_counted: bool,
     /// Locked, before the pool, by whoever puts the section to sleep or wakes it.
     pub(super) slumber: Arc<Mutex<Option<Slumber>>>,
 }
@@ -36,7 +38,17 @@ pub(super) struct Section {
 impl Section {
     pub(super) fn new(tag: TagId, account: Option<&'static Account>) -> Self {
         let (commons, held, territory, slumber) = Default::default();
-        Self { tag, account, commons, held, territory, is_paged: false, is_asleep: false, slumber }
+        Self {
+            tag,
+            account,
+            commons,
+            held,
+            territory,
+            is_paged: false,
+            is_asleep: false,
+            is_counted: true,
+            slumber,
+        }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -68,6 +80,6 @@ impl Section {
         self.commons[class as usize].remove(range);
         self.held[class as usize] -= range.len();
         self.territory.remove(range);
-        self.account.inspect(|account| account.lose(range.len()));
+        self.account.filter(|_| self.is_counted).inspect(|account| account.lose(range.len()));
     }
 }

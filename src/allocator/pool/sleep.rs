@@ -183,7 +183,8 @@ impl State {
 
     fn set_asleep(&mut self, at: usize, is_asleep: bool) {
         let section = &mut self.sections[at];
-        if std::mem::replace(&mut section.is_asleep, is_asleep) != is_asleep
+        section.is_asleep = is_asleep;
+        if std::mem::replace(&mut section.is_counted, !is_asleep) == is_asleep
             && let Some(account) = section.account
         {
             if is_asleep { account.lose(section.size()) } else { account.gain(section.size()) }
@@ -231,12 +232,11 @@ impl State {
         })
     }
 
-    /// For the moment the section counts as awake, but its heaps stay closed and the lock is held.
+    /// For the moment ranges may leave the section, but its heaps stay closed and the lock is held.
     fn as_if_awake(&mut self, at: usize, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.sections[at].account.inspect(|account| account.gain(self.sections[at].size()));
         self.sections[at].is_asleep = false;
         let outcome = change(self);
-        self.set_asleep(at, true);
+        self.sections[at].is_asleep = true;
         outcome
     }
 

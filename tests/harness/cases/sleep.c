@@ -191,3 +191,16 @@ TEST_WITH(no_capture_is_announced_while_the_whole_device_is_waited_for, .only = 
     CHECK(gateIsOpen(gate));
     joinThread(sleeper);
 }
+
+TEST(a_tags_peak_leaves_out_what_did_not_wake) {
+    aclrtStream stream = attachedStream("tag=a");
+    allocate(SIZE, stream);
+    void *dropped = allocate(4 * SIZE, stream);
+    OK(aclallocSleep(0, "a", ACLALLOC_SLEEP_DISCARD));
+    OK(aclallocFree(dropped, stream));
+    OK(aclallocResetPeaks(0));
+    OK(aclallocWake(0, "a"));
+    CHECK_EQ(statistic("peak_reserved_bytes"), SIZE);
+    CHECK_EQ(tagStatistic("a", "reserved_bytes"), SIZE);
+    CHECK_EQ(tagStatistic("a", "peak_reserved_bytes"), SIZE);
+}
