@@ -32,7 +32,7 @@ def allocate(size: int) -> Any:
     owner = _numpy().empty(0)
     # The finalizer keeps the stream alive, even when the array dies in a cycle together with it.
     # At exit, handlers that run later may still use the array.
-    block = _Block(address, device, handle, stream, threading.get_ident())
+    block = _Block(address, device, handle, stream, _THIS_THREAD.id)
     weakref.finalize(owner, _release, block).atexit = False  # type: ignore[misc]
     return cuda.MemoryPointer(cuda.UnownedMemory(address, size, owner, device), 0)
 
@@ -43,6 +43,15 @@ class _Block(NamedTuple):
     handle: int
     stream: Any
     thread: int
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        # A new thread often gets the `get_ident` of one that has ended. Cached, as it is a system call.
+        self.id = threading.get_native_id()
+
+
+_THIS_THREAD = _ThisThread()
 
 
 def _malloc(size: int, device: int, handle: int) -> int:
@@ -58,7 +67,7 @@ def _malloc(size: int, device: int, handle: int) -> int:
 
 
 def _release(block: _Block) -> None:
-    is_elsewhere = threading.get_ident() != block.thread
+    is_elsewhere = block.thread != _THIS_THREAD.id
     if is_elsewhere and isinstance(threading.current_thread(), threading._DummyThread):
         # Python did not start this thread. It may be in a stream's callback, which must not call CUDA.
         _thread.start_new_thread(_free, (block,))
