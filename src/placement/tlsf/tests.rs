@@ -147,7 +147,7 @@ fn shedding_edges_keeps_the_gaps_between_blocks() {
     index.take_at(&(512..1024)).unwrap();
     index.take_at(&(2048..3072)).unwrap();
     assert_eq!(index.shed_edges(), [0..512, 3072..4096, 8192..8704]);
-    assert_eq!(sorted(index.free_ranges(CELL)), vec![1024..2048]);
+    assert_eq!(sorted(index.free_ranges(1)), vec![1024..2048]);
     assert_eq!(index.owned(), 2560);
 }
 
