@@ -30,6 +30,10 @@ enum Op {
         size: usize,
     },
     Free(Index),
+    /// Frees every block but this many, as when models are unloaded.
+    Unload(usize),
+    /// Allocates and frees a small block so often that the pool's rations fill up.
+    Age(usize),
     FreeOn(Index, usize),
     UseOn(Index, usize),
     Attach(usize, &'static str),
@@ -50,16 +54,30 @@ enum Op {
     FailNext(u64, i32),
 }
 
-fn any_op(allocators: &'static [&'static str]) -> impl Strategy<Value = Op> {
+/// Limits and long blocks are `scale` times their usual size.
+#[derive(Clone, Copy)]
+struct Kind {
+    allocators: &'static [&'static str],
+    scale: usize,
+}
+
+const KINDS: [Kind; 3] = [
+    Kind { allocators: &["allocator=pool"], scale: 1 },
+    Kind { allocators: &["allocator=pool", "allocator=thread_local", "allocator=direct"], scale: 1 },
+    // Only a large pool has handles of several pages. Its programs are slow, so they are fewer.
+    Kind { allocators: &["allocator=pool"], scale: 12 },
+];
+
+fn any_op(Kind { allocators, scale }: Kind) -> impl Strategy<Value = Op> {
     // Mostly one stream, so that its heap gets fragmented enough for pages to be moved.
     let stream = || prop_oneof![Just(0), 0..STREAMS];
     let size = || {
         prop_oneof![
             1..2000usize,
             1..2 * MIB,
-            MIB..6 * MIB,
+            MIB..scale * 6 * MIB,
             (1..4usize).prop_map(|n| n * 2 * MIB),
-            MIB..24 * MIB
+            MIB..scale * 24 * MIB
         ]
     };
     let block = any::<Index>;
@@ -68,6 +86,8 @@ fn any_op(allocators: &'static [&'static str]) -> impl Strategy<Value = Op> {
             .prop_map(|(stream, size, by_callback)| Op::Allocate { stream, size, by_callback }),
         3 => (stream(), size()).prop_map(|(stream, size)| Op::Advise { stream, size }),
         22 => block().prop_map(Op::Free),
+        1 => (0..3usize).prop_map(Op::Unload),
+        1 => stream().prop_map(Op::Age),
         3 => (block(), stream()).prop_map(|(block, stream)| Op::FreeOn(block, stream)),
         3 => (block(), stream()).prop_map(|(block, stream)| Op::UseOn(block, stream)),
         3 => (stream(), select(allocators)).prop_map(|(stream, settings)| Op::Attach(stream, settings)),
@@ -92,6 +112,8 @@ fn run(limit: Option<usize>, only_pool: bool, ops: &[Op]) -> bool {
             Op::Allocate { stream, size, by_callback } => world.allocate(stream, size, by_callback, false),
             Op::Advise { stream, size } => world.allocate(stream, size, true, true),
             Op::Free(block) => world.free(block, None),
+            Op::Unload(kept) => world.unload(kept),
+            Op::Age(stream) => world.age(stream),
             Op::FreeOn(block, stream) => world.free(block, Some(stream)),
             Op::UseOn(block, stream) => world.use_on(block, stream),
             Op::Attach(stream, settings) => world.attach(stream, Some(settings)),
@@ -118,20 +140,19 @@ fn no_byte_is_shared_or_lost_and_only_a_full_pool_refuses() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (seed, cases) = (number("MODEL_SEED", 1), number("MODEL_CASES", 40) as u32);
     let (has_moved_pages, tries) = (Cell::new(false), Cell::new(1));
-    let all = &["allocator=pool", "allocator=thread_local", "allocator=direct"];
-    for allocators in [&all[..1], &all[..]] {
+    for kind in KINDS {
         let config = Config {
-            cases,
+            cases: cases.div_ceil(kind.scale.isqrt() as u32),
             rng_seed: RngSeed::Fixed(seed),
             failure_persistence: None,
             max_shrink_iters: 2000,
             ..Config::default()
         };
-        let limit = prop_oneof![1 => Just(None), 3 => (12..48usize).prop_map(|pages| Some(pages * 2 * MIB))];
-        let programs = (limit, vec(any_op(allocators), 0..250));
+        let limit = prop_oneof![1 => Just(None), 3 => (12..48usize).prop_map(move |pages| Some(kind.scale * pages * 2 * MIB))];
+        let programs = (limit, vec(any_op(kind), 0..250));
         let outcome = TestRunner::new(config).run(&programs, |(limit, ops)| {
             for _ in 0..tries.get() {
-                let moved = isolation::in_new_process(|| run(limit, allocators.len() == 1, &ops));
+                let moved = isolation::in_new_process(|| run(limit, kind.allocators.len() == 1, &ops));
                 // A fault may depend on the streams' timing, so shrinking gives it several chances.
                 let moved = moved.inspect_err(|_| tries.set(3)).map_err(TestCaseError::fail)?;
                 has_moved_pages.set(has_moved_pages.get() || moved);

@@ -20,7 +20,11 @@ pub const MIB: usize = 1 << 20;
 pub const STREAMS: usize = 4;
 pub const TAGS: [&str; 2] = ["first", "second"];
 const PAGE: usize = 2 * MIB;
-const READINGS: usize = 1 << 16;
+const READINGS: usize = 1 << 17;
+/// Under a lower limit every handle is one page.
+const LEAST_LIMIT_OF_LONG_HANDLES: usize = 256 * PAGE;
+/// Enough allocations to earn a regrouping of the heaps.
+const AN_AGE: usize = 4000;
 const NOT_SUPPORTED: i32 = 207_000;
 const OUT_OF_MEMORY: i32 = 207_001;
 
@@ -190,7 +194,7 @@ impl World {
         self.blocks.push(block);
     }
 
-    /// Under these limits a handle is one page, so only the pages that hold a live byte are lost.
+    /// Where a handle is one page, only the pages that hold a live byte are lost.
     fn judge_refusal(&self, code: i32, size: usize) {
         assert_eq!(code, OUT_OF_MEMORY);
         let limit = self.limit.expect("there is no limit");
@@ -199,7 +203,8 @@ impl World {
             .iter()
             .flat_map(|block| block.address / PAGE..=(block.address + block.size - 1) / PAGE);
         let pinned = pages.collect::<BTreeSet<_>>().len() * PAGE;
-        let is_exact = self.only_pool && has_pages() && self.graphs.is_empty();
+        let is_exact =
+            self.only_pool && has_pages() && self.graphs.is_empty() && limit < LEAST_LIMIT_OF_LONG_HANDLES;
         assert!(!is_exact || pinned + size > limit, "refused with room to spare");
     }
 
@@ -229,6 +234,22 @@ impl World {
     pub fn free(&mut self, block: Index, on: Option<usize>) {
         if !self.blocks.is_empty() {
             self.free_number(block.index(self.blocks.len()), on);
+        }
+    }
+
+    pub fn unload(&mut self, kept: usize) {
+        while self.blocks.len() > kept {
+            self.free_number(self.blocks.len() - 1, None);
+        }
+    }
+
+    pub fn age(&mut self, stream: usize) {
+        let (raw, mut block) = (self.streams[stream], null_mut());
+        for _ in 0..AN_AGE {
+            match unsafe { aclallocMalloc(&mut block, 1, raw) } {
+                0 => ok(unsafe { aclallocFree(block, raw) }),
+                code => return self.judge_refusal(code, 1),
+            }
         }
     }
 
@@ -372,9 +393,7 @@ impl World {
     pub fn finish(mut self) {
         self.failure = None;
         self.graphs.drain(..).for_each(Graph::destroy);
-        while !self.blocks.is_empty() {
-            self.free_number(0, None);
-        }
+        self.unload(0);
         ok(aclrtSynchronizeDevice());
         let readings = unsafe { std::slice::from_raw_parts(self.readings, self.expected.len()) };
         assert!(readings == self.expected, "a block lost its marks");
