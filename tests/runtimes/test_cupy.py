@@ -7,6 +7,7 @@ themselves.
 
 import ctypes
 import gc
+import os
 import pickle
 import sys
 import threading
@@ -30,6 +31,13 @@ class Stream:
 
     def __del__(self, destroy=fake_driver.destroy_stream):
         destroy(self.ptr)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 def installed_cupy():
@@ -138,10 +146,31 @@ def test_a_streams_callback_may_drop_an_array():
     callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: arrays.clear())
     fake_driver.call("cuLaunchHostFunc", ctypes.c_void_p(current.stream.ptr), callback, None)
     fake_driver.finish()
-    deadline = time.monotonic() + 60
-    while aclalloc.stat("live_bytes"):
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
+    wait_until(lambda: aclalloc.stat("live_bytes") == 0)
+
+
+@isolated(ON_BRIDGE)
+def test_a_foreign_thread_is_not_taken_for_a_worker_that_has_ended():
+    cupy, _ = installed_cupy()
+    arrays, freeing, dropping = [], [], []
+    free = aclalloc.cupy._free
+    aclalloc.cupy._free = lambda block: (freeing.append(threading.get_native_id()), free(block))
+    worker = threading.Thread(target=lambda: arrays.append(cupy.empty(SIZE, "u1")))
+    worker.start()
+    worker.join()
+    # Only then does the next thread get its stack, and with that its `get_ident`.
+    wait_until(lambda: not os.path.exists(f"/proc/self/task/{worker.native_id}"))
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def drop(_):
+        dropping.append(threading.get_native_id())
+        arrays.clear()
+
+    libc, foreign = ctypes.CDLL(None), ctypes.c_ulong()
+    assert libc.pthread_create(ctypes.byref(foreign), None, drop, None) == 0
+    assert libc.pthread_join(foreign, None) == 0
+    wait_until(lambda: aclalloc.stat("live_bytes") == 0)
+    assert freeing != dropping
 
 
 @isolated(NO_GPU)
