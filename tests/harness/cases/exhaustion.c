@@ -118,6 +118,7 @@ TEST_WITH(the_only_gap_that_fits_is_found_among_many_that_nearly_do, .variants =
     while (aclallocMalloc(&block, SIZE / 4, stream) == ACL_SUCCESS) continue;
     for (size_t i = 0; i < COUNT; i++) OK(aclallocFree(gaps[i], stream));
     CHECK_EQ(allocate(SIZE + BLOCK_ALIGNMENT, stream), gaps[0]);
+    OUT_OF_MEMORY(aclallocMalloc(&block, SIZE + BLOCK_ALIGNMENT, stream));
 }
 
 /* The pool gets 32 MiB of addresses. A view of the gap and 18 new MiB would save a page, and need 22 more. */

@@ -34,11 +34,12 @@ TEST_WITH(a_stream_at_the_limit_waits_for_no_more_streams_than_it_must, .only = 
           .config = "limit=8MiB") {
     aclrtStream lenders[] = {attachedStream(NULL), attachedStream(NULL)}, borrower = attachedStream(NULL);
     Gate *gates[COUNT_OF(lenders)];
+    /* Both are live at once, or the pool would be frugal and take no more than it needs anyway. */
+    void *blocks[] = {allocate(SIZE, lenders[0]), allocate(SIZE, lenders[1])};
     for (size_t i = 0; i < COUNT_OF(lenders); ++i) {
-        void *block = allocate(SIZE, lenders[i]);
         gates[i] = holdStream(lenders[i]);
-        fill(block, SIZE, OLD_BYTE, lenders[i]);
-        OK(aclallocFree(block, lenders[i]));
+        fill(blocks[i], SIZE, OLD_BYTE, lenders[i]);
+        OK(aclallocFree(blocks[i], lenders[i]));
     }
     allocate(SIZE, borrower);
     CHECK_EQ(CU(fakeCudaCallCount)("cuStreamWaitEvent"), 1);
