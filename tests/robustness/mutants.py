@@ -4,7 +4,7 @@ A build for each mutant would take hours. So a copy of the sources holds them al
 function starts with its mutated bodies, of which the variable MUTANT chooses one. Only the few
 mutants in constants get a build of their own.
 
-It fails on a survivor that equivalent-mutants.txt does not explain, and on too many that it does.
+It fails on a survivor that equivalent-mutants.txt does not explain, and a whole run on too many that it does.
 
 usage: mutants.py BUILD_FOLDER [REGEX]
 """
@@ -278,7 +278,7 @@ def report(survivors, tried, chosen):
     print(
         f"{tried - len(survivors)} of {tried} caught ({share:.1%}), {missed.total()} survivors not explained"
     )
-    return not missed and share >= LEAST_SHARE_CAUGHT
+    return not missed and (bool(chosen) or share >= LEAST_SHARE_CAUGHT)
 
 
 def main(folder, chosen=""):
