@@ -44,7 +44,11 @@ impl Miss<'_> {
         if !self.is_rationed() || self.pool.heaps.members.len() == 1 {
             return Ok(());
         }
-        if is_emptied && self.pool.policy.regroupings.allows(1) {
+        let others_live = self.live - self.request.size;
+        if is_emptied
+            && others_live < self.pool.size() / EMPTIED_SHARE
+            && self.pool.policy.regroupings.allows(1)
+        {
             self.regroup()?;
         }
         if self.class == Class::Large
@@ -52,15 +56,26 @@ impl Miss<'_> {
             && !self.request.lock_heap()?.index(Class::Large).can_take(self.len)
             && self.section().commons[Class::Large as usize].reaches_any(self.reach())
         {
-            // Only a lender of a usual handle or more changes the layout enough.
-            let mut loans = Loans::default();
-            self.borrow(&mut loans, self.len.max(LENT_SHARE * self.handle_len()))?;
-            self.look_again(&mut loans)?;
+            self.borrow_early()?;
         }
         Ok(())
     }
 
-    /// Takes back the large pages of all heaps that have become nearly empty, as when models are
+    fn borrow_early(&mut self) -> Result<()> {
+        // Only a lender of a usual handle or more changes the layout enough.
+        let missing = self.len.max(LENT_SHARE * self.handle_len());
+        let mut lenders = self.find_lenders(missing);
+        // A heap that another thread is using would take its pages back at once, and so on in turn.
+        let members = &self.pool.heaps.members;
+        lenders.retain(|lender| {
+            lender.is_quiet || members[lender.member.0].thread == members[self.member].thread
+        });
+        let mut loans = Loans { lenders: Some(lenders), pauses: &[] };
+        self.borrow(&mut loans, missing)?;
+        self.look_again(&mut loans).map(drop)
+    }
+
+    /// Takes back the heaps' large pages once the pool has become nearly empty, as when models are
     /// unloaded. The next ones then lie side by side, and not wherever their stream had scratch before.
     fn regroup(&mut self) -> Result<()> {
         self.pool.policy.regroupings.spend(1);

@@ -19,6 +19,8 @@ pub(super) struct Member {
     pub(super) owned: usize,
     /// The heap's count of allocations when others last looked for a lender.
     pub(super) allocs_seen: usize,
+    /// The thread of its last miss.
+    pub(super) thread: u32,
 }
 
 #[derive(Default)]
@@ -57,7 +59,7 @@ impl Directory {
         };
         let id = seat.id;
         self.positions.insert((section, id), self.members.len());
-        self.members.push(Member { id, heap, owned: 0, allocs_seen: heap.counters.allocs() });
+        self.members.push(Member { id, heap, owned: 0, allocs_seen: heap.counters.allocs(), thread: 0 });
         Ok(heap)
     }
 

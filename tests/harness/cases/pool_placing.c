@@ -46,13 +46,17 @@ TEST_WITH(a_stream_at_the_limit_waits_for_no_more_streams_than_it_must, .only = 
     for (size_t i = 0; i < COUNT_OF(gates); ++i) openGate(gates[i]);
 }
 
-TEST_WITH(a_heap_that_has_emptied_gives_its_pages_up_at_its_next_request, .only = ON_FAKE) {
+static const char *const otherHeaps[] = {"empty", "in_use", NULL};
+
+TEST_WITH(a_heap_that_has_emptied_gives_its_pages_up_if_all_have, .only = ON_FAKE, .variants = otherHeaps) {
     enum { ALLOCATIONS_THAT_EARN_IT = 4000 };
     aclrtStream stream = attachedStream(NULL), other = attachedStream(NULL);
     for (int i = 0; i < ALLOCATIONS_THAT_EARN_IT; ++i) OK(aclallocFree(allocate(KiB, other), other));
+    bool isEmpty = strcmp(testVariant(), "empty") == 0;
+    if (!isEmpty) allocate(SIZE, other);
     void *blocks[] = {allocate(4 * SIZE, stream), allocate(4 * SIZE, stream)};
     for (size_t i = 0; i < COUNT_OF(blocks); ++i) OK(aclallocFree(blocks[i], stream));
     CU(fakeCudaResetCallCounts)();
     allocate(SIZE, stream);
-    CHECK_EQ(CU(fakeCudaCallCount)("cuEventRecord"), 1); /* the fence behind those pages */
+    CHECK_EQ(CU(fakeCudaCallCount)("cuEventRecord"), isEmpty); /* the fence behind those pages */
 }

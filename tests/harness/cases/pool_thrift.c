@@ -2,6 +2,7 @@
 #include "device.h"
 #include "driver.h"
 #include "gate.h"
+#include "threads.h"
 
 #define LARGE_DEVICE .only = ON_FAKE, .environment = "FAKE_CUDA_CAPACITY=16GiB FAKE_CUDA_DIRTY=off"
 
@@ -54,6 +55,22 @@ TEST_WITH(streams_that_take_turns_leave_the_scratch_space_whole, LARGE_DEVICE) {
     freeAll(&scratch, 1, streams[1]);
     /* The second stream now has the first pages, and no heap has the rest. */
     CHECK_EQ(allocate(16 * MiB, streams[2]), start);
+}
+
+static void useScratch(void *stream) {
+    useDevice(0);
+    void *scratch = allocate(16 * MiB, stream);
+    freeAll(&scratch, 1, stream);
+}
+
+TEST_WITH(a_stream_that_another_thread_is_using_keeps_its_scratch_space, LARGE_DEVICE) {
+    aclrtStream streams[] = {attachedStream(NULL), attachedStream(NULL), attachedStream(NULL)};
+    char *start = allocate(512 * MiB, streams[0]);
+    freeAll((void **)&start, 1, streams[0]);
+    onNewThread(useScratch, streams[1]);
+    CU(fakeCudaResetCallCounts)();
+    CHECK(allocate(16 * MiB, streams[2]) != start);
+    CHECK_EQ(CU(fakeCudaCallCount)("cuEventRecord"), 0);
 }
 
 TEST_WITH(a_model_that_follows_another_lies_in_one_piece, LARGE_DEVICE) {
