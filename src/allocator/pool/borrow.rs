@@ -12,6 +12,9 @@ use crate::error::Result;
 /// which costs more, it looks again at a lender's new fence after each of these pauses.
 const FENCE_PAUSES: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(80)];
 
+/// A heap that allocates again within this time is too busy to lend: the misses would cost it more.
+const BUSY_PAUSE: Duration = Duration::from_micros(2);
+
 /// While there is no pressure, a miss chooses among this many lenders, and the next among the next.
 const LENDERS_COMPARED: usize = 8;
 const LENDERS_COMPARED_FRUGALLY: usize = 64;
@@ -66,10 +69,7 @@ impl Miss<'_> {
         let missing = self.len.max(LENT_SHARE * self.handle_len());
         let mut lenders = self.find_lenders(missing);
         // A heap that another thread is using would take its pages back at once, and so on in turn.
-        let members = &self.pool.heaps.members;
-        lenders.retain(|lender| {
-            lender.is_quiet || members[lender.member.0].thread == members[self.member].thread
-        });
+        lenders.retain(|lender| !self.is_used_elsewhere(lender));
         let mut loans = Loans { lenders: Some(lenders), pauses: &[] };
         self.borrow(&mut loans, missing)?;
         self.look_again(&mut loans).map(drop)
@@ -95,8 +95,9 @@ impl Miss<'_> {
         let lenders = loans.lenders.get_or_insert_with(|| self.find_lenders(missing));
         let mut has_borrowed = false;
         while !has_borrowed && let Some(best) = (0..lenders.len()).max_by_key(|&at| lenders[at]) {
-            let Reverse(lender) = lenders.swap_remove(best).member;
-            has_borrowed = self.pool.withdraw(lender, self.class, self.page, rationed)?;
+            let lender = lenders.swap_remove(best);
+            has_borrowed = !self.is_too_busy(&lender)
+                && self.pool.withdraw(lender.member.0, self.class, self.page, rationed)?;
         }
         if has_borrowed {
             loans.pauses = &FENCE_PAUSES;
@@ -111,15 +112,28 @@ impl Miss<'_> {
             && self.sees_unfinished_work()
         {
             loans.pauses = later;
-            let start = Instant::now();
-            while start.elapsed() < *pause {
-                std::hint::spin_loop();
-            }
+            spin_for(*pause);
             if self.refresh()? {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Whether another thread has allocated from it since anyone last looked.
+    fn is_used_elsewhere(&self, lender: &Lender) -> bool {
+        let members = &self.pool.heaps.members;
+        !lender.is_quiet && members[lender.member.0].thread != members[self.member].thread
+    }
+
+    /// Tells a thread that is at work now from one whose turn is over.
+    fn is_too_busy(&self, lender: &Lender) -> bool {
+        if !self.is_rationed() || self.is_frugal() || !self.is_used_elsewhere(lender) {
+            return false;
+        }
+        spin_for(BUSY_PAUSE);
+        let member = &self.pool.heaps.members[lender.member.0];
+        member.heap.counters.allocs() != member.allocs_seen
     }
 
     fn find_lenders(&mut self, missing: usize) -> Vec<Lender> {
@@ -149,5 +163,12 @@ impl Miss<'_> {
             }
         }
         lenders
+    }
+}
+
+fn spin_for(pause: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < pause {
+        std::hint::spin_loop();
     }
 }
