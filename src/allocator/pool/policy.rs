@@ -34,7 +34,7 @@ const MOVE_PRICE: usize = 1000;
 const BONUS_LIFE: usize = 10_000;
 /// The same for fences on other streams.
 const LOAN_BURST: usize = 64;
-const LOAN_PRICE: usize = 100;
+const LOAN_PRICE: usize = 120;
 /// The allocations between two regroupings of the heaps.
 const REGROUP_PRICE: usize = 4000;
 /// A class that grows within this many allocations of giving up handles ends such exchanges for as long.
