@@ -243,9 +243,9 @@ static Usage runUntil(uint64_t operationCount) {
 /* The margins are for new peaks, which a random workload reaches now and then. The pool takes a few
  * million operations to settle, so a short run can only show that it stays within bounds. */
 static void checkGrowth(Usage first, Usage later, bool hadSettled) {
-    CHECK_LE(later.reserved, hadSettled ? first.reserved * 3 / 2 : GiB);
+    CHECK_LE(later.reserved, hadSettled ? first.reserved * 4 / 3 : GiB);
     if (!runningOn(ON_HOST)) return; /* the driver's own memory would count */
-    CHECK_LE(later.heap, first.heap + (hadSettled ? MiB : 2 * MiB));
+    CHECK_LE(later.heap, first.heap + (hadSettled ? 512 * KiB : 2 * MiB));
     if (hadSettled) CHECK_LE(later.mappings, first.mappings * 3 / 2);
 }
 
