@@ -43,6 +43,7 @@ history = [
     entry(7, "segment_map", 200, 2, SIDE_STREAM),
     entry(8, "alloc", 200, 2, SIDE_STREAM),
     entry(9, "an action of a later version", 0, 0),
+    entry(9, "snapshot", 0, 0),
 ]
 snapshot = {
     "segments": [

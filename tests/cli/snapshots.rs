@@ -37,7 +37,8 @@ fn every_protocol_gives_the_blocks_and_the_recorded_peak() {
     for protocol in 2..=5 {
         let result = replay(&[&snapshot("protocol.pickle", protocol, "")]);
         assert_eq!(figures(&result), [6.0, 2.0, 44.0, 84.0]);
-        assert_eq!(result["notes"], json!({"failed_allocations": {"rows": 1, "first_line": 8}}));
+        let once = |line| json!({"rows": 1, "first_line": line});
+        assert_eq!(result["notes"], json!({"failed_allocations": once(8), "unknown_actions": once(11)}));
         assert!((number(&result["recorded_waste_percent"]) - 100.0 * 40.0 / 44.0).abs() < 1e-9);
     }
 }

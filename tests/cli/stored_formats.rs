@@ -39,6 +39,15 @@ fn a_snapshot_may_gain_fields_and_be_saved_again() {
 }
 
 #[test]
+fn an_action_of_a_later_release_is_skipped_with_a_note() {
+    let text = fs::read_to_string(SNAPSHOT).unwrap().replace("allocate failure", "later");
+    let outcome = replay(&scratch_file("later.json", text.as_bytes()));
+    let result = &outcome.json()["results"][0];
+    assert_eq!(result["events"], 5);
+    assert_eq!(result["notes"], json!({"unknown_actions": {"rows": 1, "first_line": 3}}));
+}
+
+#[test]
 fn a_snapshot_that_is_cut_or_newer_or_none_is_refused() {
     let text = fs::read_to_string(SNAPSHOT).unwrap();
     for (bad, cause) in [

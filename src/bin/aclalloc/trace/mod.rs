@@ -109,6 +109,7 @@ pub enum Note {
     UnreadableTimes,
     NoHistory,
     OtherDevices,
+    UnknownActions,
 }
 
 impl Note {
@@ -125,6 +126,7 @@ impl Note {
                  set history=on, or call torch.cuda.memory._record_memory_history(), before the work"
             }
             Self::OtherDevices => "took the busiest of several devices; --snapshot-device chooses another",
+            Self::UnknownActions => "skipped entries whose action this release does not know",
         }
     }
 }

@@ -121,7 +121,7 @@ impl Device {
                 Action::Allocate => builder.allocate(request, event.tag()).with_context(place)?,
                 Action::Free => builder.free(request).with_context(place)?,
                 Action::Failure => builder.note(Note::FailedAllocations, number),
-                Action::Other => {}
+                Action::Other => builder.note(Note::UnknownActions, number),
             }
         }
         Ok(())

@@ -119,14 +119,16 @@ enum Entry {
     Reserve(u64),
     Release(u64),
     Failure,
-    Other,
+    /// Changes no block and no segment.
+    Remark,
+    Unknown,
 }
 
 impl Entry {
     fn new(values: &Values, entry: Value) -> Result<Self> {
         let number = |key| values.number(entry, key);
         let block = || anyhow::Ok(Block { size: number(Word::Size)?, stream: number(Word::Stream)? });
-        let Value::Word(action) = values.field(entry, Word::Action)? else { return Ok(Self::Other) };
+        let Value::Word(action) = values.field(entry, Word::Action)? else { return Ok(Self::Unknown) };
         Ok(match action {
             Word::Alloc => Self::Allocate(number(Word::Addr)?, block()?),
             // A block that another stream uses is taken until then, not only until `free_requested`.
@@ -134,7 +136,8 @@ impl Entry {
             Word::SegmentAlloc | Word::SegmentMap => Self::Reserve(number(Word::Size)?),
             Word::SegmentFree | Word::SegmentUnmap => Self::Release(number(Word::Size)?),
             Word::Oom => Self::Failure,
-            _ => Self::Other,
+            Word::FreeRequested | Word::Snapshot => Self::Remark,
+            _ => Self::Unknown,
         })
     }
 }
@@ -173,7 +176,7 @@ impl State {
             Entry::Free(address, block) => _ = self.live.insert(address, block),
             Entry::Reserve(size) => self.reserved = self.reserved.saturating_sub(size),
             Entry::Release(size) => self.reserved = self.reserved.saturating_add(size),
-            Entry::Failure | Entry::Other => {}
+            Entry::Failure | Entry::Remark | Entry::Unknown => {}
         }
     }
 
@@ -204,7 +207,8 @@ fn follow(values: &Values, history: impl Items, mut reserved: u64, builder: &mut
             Entry::Reserve(size) => reserved = reserved.saturating_add(size),
             Entry::Release(size) => reserved = reserved.saturating_sub(size),
             Entry::Failure => builder.note(Note::FailedAllocations, number),
-            Entry::Other => {}
+            Entry::Unknown => builder.note(Note::UnknownActions, number),
+            Entry::Remark => {}
         }
         if reserved != before {
             builder.record_reserved(reserved);

@@ -18,6 +18,7 @@ words! {
     Size "size", State "state", Stream "stream", TimeUs "time_us", TotalSize "total_size",
     Alloc "alloc", FreeCompleted "free_completed", Oom "oom", SegmentAlloc "segment_alloc",
     SegmentFree "segment_free", SegmentMap "segment_map", SegmentUnmap "segment_unmap", Inactive "inactive",
+    FreeRequested "free_requested", Snapshot "snapshot",
 }
 
 impl Word {
