@@ -12,8 +12,10 @@ use crate::error::Result;
 /// which costs more, it looks again at a lender's new fence after each of these pauses.
 const FENCE_PAUSES: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(80)];
 
-/// A heap that allocates again within this time is too busy to lend: the misses would cost it more.
-const BUSY_PAUSE: Duration = Duration::from_micros(2);
+/// A *rival* would take its pages back at once, and so on in turn. It is another thread's heap that has
+/// itself run short of the class within so many allocations, and that allocates again within the pause.
+const RIVAL_ALLOCS: usize = 4000;
+const RIVAL_PAUSE: Duration = Duration::from_micros(2);
 
 /// While there is no pressure, a miss chooses among this many lenders, and the next among the next.
 const LENDERS_COMPARED: usize = 8;
@@ -68,8 +70,8 @@ impl Miss<'_> {
         // Only a lender of a usual handle or more changes the layout enough.
         let missing = self.len.max(LENT_SHARE * self.handle_len());
         let mut lenders = self.find_lenders(missing);
-        // A heap that another thread is using would take its pages back at once, and so on in turn.
-        lenders.retain(|lender| !self.is_used_elsewhere(lender));
+        // A tidy layout is not worth the risk of meeting a rival.
+        lenders.retain(|lender| lender.is_quiet || !self.is_another_threads(lender));
         let mut loans = Loans { lenders: Some(lenders), pauses: &[] };
         self.borrow(&mut loans, missing)?;
         self.look_again(&mut loans).map(drop)
@@ -92,12 +94,14 @@ impl Miss<'_> {
     /// Moves one more heap's idle pages to the commons. False when none is left.
     pub(super) fn borrow(&mut self, loans: &mut Loans, missing: usize) -> Result<bool> {
         let rationed = self.is_rationed();
-        let lenders = loans.lenders.get_or_insert_with(|| self.find_lenders(missing));
+        let lenders = loans.lenders.get_or_insert_with(|| {
+            let lenders = self.find_lenders(missing);
+            if rationed && !self.is_frugal() { self.without_rivals(lenders) } else { lenders }
+        });
         let mut has_borrowed = false;
         while !has_borrowed && let Some(best) = (0..lenders.len()).max_by_key(|&at| lenders[at]) {
             let lender = lenders.swap_remove(best);
-            has_borrowed = !self.is_too_busy(&lender)
-                && self.pool.withdraw(lender.member.0, self.class, self.page, rationed)?;
+            has_borrowed = self.pool.withdraw(lender.member.0, self.class, self.page, rationed)?;
         }
         if has_borrowed {
             loans.pauses = &FENCE_PAUSES;
@@ -120,20 +124,27 @@ impl Miss<'_> {
         Ok(false)
     }
 
-    /// Whether another thread has allocated from it since anyone last looked.
-    fn is_used_elsewhere(&self, lender: &Lender) -> bool {
+    /// Goes by the heaps' last misses, since the warm path does not note its thread.
+    fn is_another_threads(&self, lender: &Lender) -> bool {
         let members = &self.pool.heaps.members;
-        !lender.is_quiet && members[lender.member.0].thread != members[self.member].thread
+        members[lender.member.0].thread != members[self.member].thread
     }
 
-    /// Tells a thread that is at work now from one whose turn is over.
-    fn is_too_busy(&self, lender: &Lender) -> bool {
-        if !self.is_rationed() || self.is_frugal() || !self.is_used_elsewhere(lender) {
-            return false;
+    /// The pause tells a thread that is at work now from one whose turn is over.
+    fn without_rivals(&self, mut lenders: Vec<Lender>) -> Vec<Lender> {
+        let member = |lender: &Lender| &self.pool.heaps.members[lender.member.0];
+        let allocs = |lender: &Lender| member(lender).heap.counters.allocs();
+        let is_suspect = |lender: &mut Lender| {
+            self.is_another_threads(lender) && member(lender).has_missed_within(self.class, RIVAL_ALLOCS)
+        };
+        let suspects: Vec<_> =
+            lenders.extract_if(.., is_suspect).map(|lender| (lender, allocs(&lender))).collect();
+        if !suspects.is_empty() {
+            spin_for(RIVAL_PAUSE);
         }
-        spin_for(BUSY_PAUSE);
-        let member = &self.pool.heaps.members[lender.member.0];
-        member.heap.counters.allocs() != member.allocs_seen
+        let resting = suspects.into_iter().filter(|(lender, before)| allocs(lender) == *before);
+        lenders.extend(resting.map(|(lender, _)| lender));
+        lenders
     }
 
     fn find_lenders(&mut self, missing: usize) -> Vec<Lender> {

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::heap::Heap;
+use super::heap::{Class, Heap};
 use super::order::StreamOrder;
 use super::seat::Seat;
 use crate::allocator::memory::DeviceMemory;
 use crate::allocator::stream::StreamId;
 use crate::error::Result;
+use crate::trace::thread_id;
 
 /// Heaps of streams that are gone are looked for when the directory has doubled, from this size on.
 const FIRST_SWEEP: usize = 8;
@@ -21,6 +22,20 @@ pub(super) struct Member {
     pub(super) allocs_seen: usize,
     /// The thread of its last miss.
     pub(super) thread: u32,
+    /// By class: the heap's count of allocations at its last miss.
+    missed_at: [Option<usize>; 2],
+}
+
+impl Member {
+    pub(super) fn note_miss(&mut self, class: Class) {
+        self.thread = thread_id();
+        self.missed_at[class as usize] = Some(self.heap.counters.allocs());
+    }
+
+    /// Whether it has run short of this class within its last `allocs` allocations.
+    pub(super) fn has_missed_within(&self, class: Class, allocs: usize) -> bool {
+        self.missed_at[class as usize].is_some_and(|then| self.heap.counters.allocs() < then + allocs)
+    }
 }
 
 #[derive(Default)]
@@ -57,9 +72,9 @@ impl Directory {
             }
             None => Heap::create(memory, section, seat)?,
         };
-        let id = seat.id;
+        let (id, allocs_seen) = (seat.id, heap.counters.allocs());
         self.positions.insert((section, id), self.members.len());
-        self.members.push(Member { id, heap, owned: 0, allocs_seen: heap.counters.allocs(), thread: 0 });
+        self.members.push(Member { id, heap, owned: 0, allocs_seen, thread: 0, missed_at: [None; 2] });
         Ok(heap)
     }
 

@@ -16,7 +16,6 @@ use crate::allocator::blocks::Block;
 use crate::allocator::stream::StreamId;
 use crate::error::{Error, Result};
 use crate::placement::{ALIGNMENT, Range, Window};
-use crate::trace::thread_id;
 
 /// How much the pool has already been refused.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +61,7 @@ impl<'a> Miss<'a> {
         let id = request.lock_heap()?.order.id;
         let member = id.and_then(|id| pool.heaps.position(request.heap.section, id));
         let member = member.expect("a claimed heap is in the directory");
-        pool.heaps.members[member].thread = thread_id();
+        pool.heaps.members[member].note_miss(class);
         if pool.sections[request.heap.section].is_asleep {
             let whose =
                 request.heap.tag.name().map_or("the untagged memory".into(), |name| format!("tag {name:?}"));

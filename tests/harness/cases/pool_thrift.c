@@ -63,7 +63,7 @@ static void useScratch(void *stream) {
     freeAll(&scratch, 1, stream);
 }
 
-TEST_WITH(a_stream_that_another_thread_is_using_keeps_its_scratch_space, LARGE_DEVICE) {
+TEST_WITH(another_threads_scratch_space_is_not_taken_for_a_tidy_layout, LARGE_DEVICE) {
     aclrtStream streams[] = {attachedStream(NULL), attachedStream(NULL), attachedStream(NULL)};
     char *start = allocate(512 * MiB, streams[0]);
     freeAll((void **)&start, 1, streams[0]);
