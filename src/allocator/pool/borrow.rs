@@ -42,8 +42,7 @@ pub(super) struct Loans {
 }
 
 impl Miss<'_> {
-    /// Joins idle pages up before a large block is cut from the commons. Streams that take turns would
-    /// otherwise each leave their lasting blocks beyond the others' idle pages, and so cut them apart.
+    /// Borrows although the commons might serve, for the sake of a tidy layout.
     pub(super) fn gather(&mut self) -> Result<()> {
         let is_emptied = self.request.lock_heap()?.take_emptied(&self.request.heap.counters);
         if !self.is_rationed() || self.pool.heaps.members.len() == 1 {
@@ -59,22 +58,22 @@ impl Miss<'_> {
         if self.class == Class::Large
             && self.pool.policy.borrows_early(self.pool.size())
             && !self.request.lock_heap()?.index(Class::Large).can_take(self.len)
-            && self.section().commons[Class::Large as usize].reaches_any(self.reach())
         {
-            self.borrow_early()?;
+            self.take_turn()?;
         }
         Ok(())
     }
 
-    fn borrow_early(&mut self) -> Result<()> {
-        // Only a lender of a usual handle or more changes the layout enough.
-        let missing = self.len.max(LENT_SHARE * self.handle_len());
-        let mut lenders = self.find_lenders(missing);
+    /// Gives the heap all idle large pages, so that its best fit sees what a lone stream's would. Streams
+    /// that take turns would otherwise cut their lasting blocks from the scratch space, and leave holes empty.
+    fn take_turn(&mut self) -> Result<()> {
+        let mut lenders = self.find_lenders(self.len);
         // A tidy layout is not worth the risk of meeting a rival.
         lenders.retain(|lender| lender.is_quiet || !self.is_another_threads(lender));
         let mut loans = Loans { lenders: Some(lenders), pauses: &[] };
-        self.borrow(&mut loans, missing)?;
-        self.look_again(&mut loans).map(drop)
+        while self.pool.policy.borrows_early(self.pool.size()) && self.borrow(&mut loans, self.len)? {}
+        self.look_again(&mut loans)?;
+        self.adopt_commons()
     }
 
     /// Takes back the heaps' large pages once the pool has become nearly empty, as when models are

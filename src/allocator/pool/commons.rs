@@ -83,8 +83,9 @@ impl Commons {
         runs
     }
 
-    pub(super) fn reaches_any(&self, reach: Reach) -> bool {
-        self.ranges.iter().any(|(_, mark)| mark.obstacle(reach).is_none())
+    /// From its lowest byte to its highest.
+    pub(super) fn bounds(&self) -> Option<Range> {
+        Some(self.ranges.iter().next()?.0.start..self.ranges.iter().next_back()?.0.end)
     }
 
     pub(super) fn all_obstacles(&self, reach: Reach) -> Vec<Arc<Fence>> {
@@ -129,6 +130,6 @@ mod tests {
         commons.insert(0..1, Some((StreamId::Cpu, fence)));
         let reaches =
             [Reach::Done, Reach::Stream(StreamId::Legacy), Reach::Stream(StreamId::Cpu), Reach::All];
-        assert_eq!(reaches.map(|reach| commons.reaches_any(reach)), [false, false, true, true]);
+        assert_eq!(reaches.map(|reach| commons.reachable(reach).len()), [0, 0, 1, 1]);
     }
 }

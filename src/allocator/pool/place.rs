@@ -108,6 +108,16 @@ impl Miss<'_> {
         spans
     }
 
+    /// Gives the heap all of the commons within reach, unless a capture could keep it from being lent.
+    pub(super) fn adopt_commons(&mut self) -> Result<()> {
+        let mut state = self.request.lock_heap()?;
+        let can_lend = state.order.graph.is_none() && !state.order.is_watched();
+        match self.section().commons[self.class as usize].bounds() {
+            Some(all) if can_lend => self.adopt(&mut state, self.class, &all, 0),
+            _ => Ok(()),
+        }
+    }
+
     /// Gives the heap the commons' pages under `range`, and up to `extra` bytes behind them.
     fn adopt(&mut self, state: &mut HeapState, class: Class, range: &Range, extra: usize) -> Result<()> {
         let (own, reach) = (Reach::Stream(self.stream()), self.reach());

@@ -122,9 +122,9 @@ impl Policy {
     }
 
     /// Whether to borrow although the commons could serve. That buys only a tidy layout, so it takes
-    /// a pool with little to spare, and leaves half of the ration to those who have no choice.
+    /// a pool with little to spare whose streams keep up, and leaves half of the ration to those who must.
     pub(super) fn borrows_early(&self, size: usize) -> bool {
-        size < 2 * self.peak && self.loans.allows(LOAN_BURST / 2)
+        size < 2 * self.peak && !self.is_frugal(size) && self.loans.allows(LOAN_BURST / 2)
     }
 
     /// Notes that the pool has to grow although it has idle memory, whose streams are still at work.

@@ -66,6 +66,19 @@ TEST_WITH(scratch_stays_with_its_graph, FOR_EACH_CAPTURE) {
     CHECK_ALL_RETURNED();
 }
 
+TEST_WITH(a_capture_finds_the_idle_memory_of_a_full_pool, FOR_EACH_CAPTURE) {
+    OK(aclallocConfigure("limit=128MiB"));
+    aclrtStream stream = capturableStream(""), other = capturableStream("");
+    scribble(128 * MiB, other);
+    finish(other);
+    scribble(2 * MiB, stream);
+    finish(stream);
+    beginCapture(stream, 1, GLOBAL);
+    scribble(64 * MiB, stream);
+    destroyGraph(endCapture(stream, 1));
+    CHECK_ALL_RETURNED();
+}
+
 TEST_WITH(an_older_block_that_is_freed_in_a_capture_stays_with_the_graph, FOR_EACH_CAPTURE) {
     aclrtStream stream = capturableStream("");
     void *older = allocate(SIZE, stream);

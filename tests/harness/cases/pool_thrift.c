@@ -57,6 +57,17 @@ TEST_WITH(streams_that_take_turns_leave_the_scratch_space_whole, LARGE_DEVICE) {
     CHECK_EQ(allocate(16 * MiB, streams[2]), start);
 }
 
+TEST_WITH(a_lasting_block_fills_the_hole_that_another_stream_left, LARGE_DEVICE) {
+    aclrtStream streams[] = {attachedStream(NULL), attachedStream(NULL)};
+    void *hole = allocate(8 * MiB, streams[0]);
+    allocate(8 * MiB, streams[0]);
+    void *idle[] = {hole, allocate(256 * MiB, streams[0])};
+    freeAll(idle, COUNT_OF(idle), streams[0]);
+    void *scratch = allocate(128 * MiB, streams[1]);
+    freeAll(&scratch, 1, streams[1]);
+    CHECK_EQ(allocate(8 * MiB, streams[1]), hole);
+}
+
 static void useScratch(void *stream) {
     useDevice(0);
     void *scratch = allocate(16 * MiB, stream);
