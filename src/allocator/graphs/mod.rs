@@ -94,7 +94,7 @@ pub(crate) fn begin_capture(device: Device, id: GraphPoolId) -> Result<()> {
     let memory = DeviceMemory::of(device);
     // A capturing stream cannot be fenced, so this is the last chance to free its cache for the
     // graph. If it fails, the graph just gets other memory.
-    let _ = memory.finish_due().and_then(|_| memory.pool.fence_heaps());
+    let _ = memory.finish_due().and_then(|_| memory.pool.fence_heaps(memory));
     let Graphs { state, has_synchronized, .. } = &memory.graphs;
     let state = has_synchronized.wait_while(state.lock(), |state| state.synchronizing > 0);
     let state = &mut *state.unwrap_or_else(PoisonError::into_inner);

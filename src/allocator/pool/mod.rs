@@ -168,9 +168,11 @@ impl Pool {
         self.detach(stream.identify()?.ok_or_else(|| stream.capturing())?)
     }
 
-    /// Fences all that has been freed, so that it can be lent while its stream cannot be fenced.
-    pub(super) fn fence_heaps(&self) -> Result<()> {
-        let state = self.state.lock();
+    /// Fences all that has been freed, so that it can be lent while its stream cannot be fenced. Whole
+    /// pages leave their heaps, where one more free would outdate the fence.
+    pub(super) fn fence_heaps(&self, memory: &DeviceMemory) -> Result<()> {
+        let mut state = self.state.lock();
+        state.withdraw_all(memory.page, |_| true)?;
         let fence = |heap: &Heap| {
             let mut state = heap.lock();
             state.order.barrier(heap.counters.frees()).map(drop)
