@@ -64,16 +64,24 @@ impl Miss<'_> {
         Ok(())
     }
 
-    /// Gives the heap all idle large pages, so that its best fit sees what a lone stream's would. Streams
-    /// that take turns would otherwise cut their lasting blocks from the scratch space, and leave holes empty.
+    /// Joins the other heaps' idle large pages up, and gives this one the holes among them. Streams that
+    /// take turns would otherwise cut their lasting blocks from the scratch space, and leave holes empty.
     fn take_turn(&mut self) -> Result<()> {
         let mut lenders = self.find_lenders(self.len);
         // A tidy layout is not worth the risk of meeting a rival.
         lenders.retain(|lender| lender.is_quiet || !self.is_another_threads(lender));
         let mut loans = Loans { lenders: Some(lenders), pauses: &[] };
-        while self.pool.policy.borrows_early(self.pool.size()) && self.borrow(&mut loans, self.len)? {}
-        self.look_again(&mut loans)?;
-        self.adopt_commons()
+        let mut has_borrowed = false;
+        while self.pool.policy.borrows_early(self.pool.size()) && self.borrow(&mut loans, self.len)? {
+            has_borrowed = true;
+        }
+        if has_borrowed {
+            self.pool.policy.turns.spend(1);
+            self.look_again(&mut loans)?;
+        } else {
+            self.refresh()?;
+        }
+        self.adopt_holes()
     }
 
     /// Takes back the heaps' large pages once the pool has become nearly empty, as when models are

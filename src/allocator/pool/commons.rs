@@ -83,11 +83,6 @@ impl Commons {
         runs
     }
 
-    /// From its lowest byte to its highest.
-    pub(super) fn bounds(&self) -> Option<Range> {
-        Some(self.ranges.iter().next()?.0.start..self.ranges.iter().next_back()?.0.end)
-    }
-
     pub(super) fn all_obstacles(&self, reach: Reach) -> Vec<Arc<Fence>> {
         self.obstacles(0..usize::MAX, reach)
     }

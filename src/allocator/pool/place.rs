@@ -46,9 +46,7 @@ impl Miss<'_> {
     }
 
     fn take_range(&mut self, state: &mut HeapState, class: Class, range: &Range) -> Result<Block> {
-        // More than is needed spares the next requests a miss, but others get it back only behind a fence.
-        let extra = if self.is_frugal() { 0 } else { self.handle_len().max(16 * self.len) };
-        self.adopt(state, class, range, extra)?;
+        self.adopt(state, class, range, self.spare_len(state))?;
         let node = state.index(class).take_at(range).expect("the range is idle");
         self.request.heap.issue(state, class, (node, range.start), self.request.size)
     }
@@ -108,21 +106,30 @@ impl Miss<'_> {
         spans
     }
 
-    /// Gives the heap all of the commons within reach, unless a capture could keep it from being lent.
-    pub(super) fn adopt_commons(&mut self) -> Result<()> {
+    /// How much the heap may take beyond its need. That spares its next requests a miss, but others get
+    /// it back only behind a fence, and from a graph not at all.
+    fn spare_len(&self, state: &HeapState) -> usize {
+        let is_costly = self.is_frugal() || self.pressure == Pressure::Tied || state.order.graph.is_some();
+        if is_costly { 0 } else { self.handle_len().max(16 * self.len) }
+    }
+
+    /// Gives the heap the shortest runs of the commons, as far as it may take spare memory.
+    pub(super) fn adopt_holes(&mut self) -> Result<()> {
         let mut state = self.request.lock_heap()?;
-        let can_lend = state.order.graph.is_none() && !state.order.is_watched();
-        match self.section().commons[self.class as usize].bounds() {
-            Some(all) if can_lend => self.adopt(&mut state, self.class, &all, 0),
-            _ => Ok(()),
+        let mut runs = self.section().commons[self.class as usize].reachable(self.reach());
+        runs.sort_by_key(Range::len);
+        let mut spare = self.spare_len(&state);
+        for run in runs {
+            let Some(left) = spare.checked_sub(run.len()) else { break };
+            spare = left;
+            self.adopt(&mut state, self.class, &run, 0)?;
         }
+        Ok(())
     }
 
     /// Gives the heap the commons' pages under `range`, and up to `extra` bytes behind them.
     fn adopt(&mut self, state: &mut HeapState, class: Class, range: &Range, extra: usize) -> Result<()> {
         let (own, reach) = (Reach::Stream(self.stream()), self.reach());
-        // A graph would keep the extra too.
-        let extra = if self.pressure == Pressure::Tied || state.order.graph.is_some() { 0 } else { extra };
         let has_tags = self.pool.sections.len() > 1;
         let commons = &mut self.pool.sections[self.request.heap.section].commons[class as usize];
         let pages = range.start / self.page * self.page..(range.end + extra).next_multiple_of(self.page);

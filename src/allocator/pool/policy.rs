@@ -35,6 +35,8 @@ const BONUS_LIFE: usize = 10_000;
 /// The same for fences on other streams.
 const LOAN_BURST: usize = 64;
 const LOAN_PRICE: usize = 120;
+/// Turns need a ration of their own, since a lender that is fenced already costs no loan.
+const TURN_BURST: usize = 32;
 /// The allocations between two regroupings of the heaps.
 const REGROUP_PRICE: usize = 4000;
 /// A class that grows within this many allocations of giving up handles ends such exchanges for as long.
@@ -62,6 +64,8 @@ pub(super) struct Policy {
     pub(super) moves: Ration,
     /// Fences recorded in order to take another stream's ranges.
     pub(super) loans: Ration,
+    /// Misses that borrow for the sake of a tidy layout.
+    pub(super) turns: Ration,
     pub(super) regroupings: Ration,
     /// The most that was live at a miss since the last trim.
     peak: usize,
@@ -81,6 +85,7 @@ impl Default for Policy {
         Self {
             moves: Ration::full(MOVE_BURST, MOVE_PRICE),
             loans: Ration::full(LOAN_BURST, LOAN_PRICE),
+            turns: Ration::full(TURN_BURST, LOAN_PRICE),
             regroupings: Ration::empty(1, REGROUP_PRICE),
             peak: 0,
             rewarded: 0,
@@ -99,7 +104,7 @@ impl Policy {
         let new = usage.allocs.saturating_sub(self.now);
         self.now += new;
         self.is_loading = usage.frees * LOADING_ALLOCS_PER_FREE <= usage.allocs;
-        [&mut self.moves, &mut self.loans, &mut self.regroupings]
+        [&mut self.moves, &mut self.loans, &mut self.turns, &mut self.regroupings]
             .into_iter()
             .for_each(|ration| ration.earn(new));
         if live >= self.peak && live > with_slack(self.rewarded) {
@@ -124,7 +129,8 @@ impl Policy {
     /// Whether to borrow although the commons could serve. That buys only a tidy layout, so it takes
     /// a pool with little to spare whose streams keep up, and leaves half of the ration to those who must.
     pub(super) fn borrows_early(&self, size: usize) -> bool {
-        size < 2 * self.peak && !self.is_frugal(size) && self.loans.allows(LOAN_BURST / 2)
+        let is_affordable = self.turns.allows(1) && self.loans.allows(LOAN_BURST / 2);
+        is_affordable && size < 2 * self.peak && !self.is_frugal(size)
     }
 
     /// Notes that the pool has to grow although it has idle memory, whose streams are still at work.

@@ -79,6 +79,35 @@ TEST_WITH(a_capture_finds_the_idle_memory_of_a_full_pool, FOR_EACH_CAPTURE) {
     CHECK_ALL_RETURNED();
 }
 
+TEST_WITH(a_free_in_an_announced_capture_strands_none_of_its_streams_cache, .only = ON_CUDA,
+          .config = "limit=128MiB") {
+    aclrtStream stream = capturableStream("");
+    void *older = allocate(2 * MiB, stream);
+    scribble(126 * MiB, stream);
+    finish(stream);
+    beginCapture(stream, 1, GLOBAL);
+    OK(aclallocFree(older, stream));
+    scribble(64 * MiB, stream);
+    destroyGraph(endCapture(stream, 1));
+    CHECK_ALL_RETURNED();
+}
+
+TEST_WITH(the_legacy_stream_hoards_nothing_that_an_unannounced_capture_needs, .only = ON_CUDA,
+          .config = "limit=128MiB") {
+    aclrtStream other = capturableStream("");
+    CUstream blocking;
+    OK(CU(cuStreamCreate)(&blocking, 0));
+    scribble(128 * MiB, other);
+    finish(other);
+    scribble(2 * MiB, CU_STREAM_LEGACY);
+    finish(CU_STREAM_LEGACY);
+    OK(CU(cuStreamBeginCapture_v2)(blocking, GLOBAL));
+    scribble(64 * MiB, blocking);
+    CUgraph graph;
+    OK(CU(cuStreamEndCapture)(blocking, &graph));
+    OK(CU(cuGraphDestroy)(graph));
+}
+
 TEST_WITH(an_older_block_that_is_freed_in_a_capture_stays_with_the_graph, FOR_EACH_CAPTURE) {
     aclrtStream stream = capturableStream("");
     void *older = allocate(SIZE, stream);

@@ -46,6 +46,38 @@ TEST_WITH(a_stream_at_the_limit_waits_for_no_more_streams_than_it_must, .only = 
     for (size_t i = 0; i < COUNT_OF(gates); ++i) openGate(gates[i]);
 }
 
+/* Leaves holes of 8 MiB and then 256 MiB of scratch space, all idle, in the stream's heap. */
+static void leaveHoles(void **holes, size_t count, aclrtStream stream) {
+    for (size_t i = 0; i < count; ++i) {
+        holes[i] = allocate(8 * MiB, stream);
+        allocate(8 * MiB, stream);
+    }
+    OK(aclallocFree(allocate(256 * MiB, stream), stream));
+    for (size_t i = 0; i < count; ++i) OK(aclallocFree(holes[i], stream));
+    finish(stream);
+}
+
+TEST_WITH(a_lasting_block_fills_the_hole_that_another_stream_left, .only = ON_FAKE) {
+    aclrtStream streams[] = {attachedStream(NULL), attachedStream(NULL)};
+    void *hole;
+    leaveHoles(&hole, 1, streams[0]);
+    OK(aclallocFree(allocate(12 * MiB, streams[1]), streams[1]));
+    CHECK_EQ(allocate(8 * MiB, streams[1]), hole);
+}
+
+TEST_WITH(a_short_block_puts_few_idle_pages_behind_its_streams_work, .only = ON_FAKE) {
+    aclrtStream idle = attachedStream(NULL), busy = attachedStream(NULL);
+    void *holes[10];
+    leaveHoles(holes, COUNT_OF(holes), idle);
+    uint64_t reserved = statistic("reserved_bytes");
+    Gate *gate = holdStream(busy);
+    OK(aclallocFree(allocateFilled(2 * MiB, OLD_BYTE, busy), busy));
+    allocate(256 * MiB, idle);
+    for (int i = 0; i < 6; ++i) allocate(8 * MiB, idle);
+    CHECK_EQ(statistic("reserved_bytes"), reserved);
+    openGate(gate);
+}
+
 static const char *const otherHeaps[] = {"empty", "in_use", NULL};
 
 TEST_WITH(a_heap_that_has_emptied_gives_its_pages_up_if_all_have, .only = ON_FAKE, .variants = otherHeaps) {

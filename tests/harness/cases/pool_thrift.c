@@ -57,17 +57,6 @@ TEST_WITH(streams_that_take_turns_leave_the_scratch_space_whole, LARGE_DEVICE) {
     CHECK_EQ(allocate(16 * MiB, streams[2]), start);
 }
 
-TEST_WITH(a_lasting_block_fills_the_hole_that_another_stream_left, LARGE_DEVICE) {
-    aclrtStream streams[] = {attachedStream(NULL), attachedStream(NULL)};
-    void *hole = allocate(8 * MiB, streams[0]);
-    allocate(8 * MiB, streams[0]);
-    void *idle[] = {hole, allocate(256 * MiB, streams[0])};
-    freeAll(idle, COUNT_OF(idle), streams[0]);
-    void *scratch = allocate(128 * MiB, streams[1]);
-    freeAll(&scratch, 1, streams[1]);
-    CHECK_EQ(allocate(8 * MiB, streams[1]), hole);
-}
-
 static void useScratch(void *stream) {
     useDevice(0);
     void *scratch = allocate(16 * MiB, stream);
@@ -136,4 +125,16 @@ TEST_WITH(once_busy_streams_have_cost_memory_none_takes_more_than_it_needs, LARG
     allocate(32 * MiB, first);
     CHECK_EQ(statistic("reserved_bytes"), 128 * MiB);
     openGate(gate);
+}
+
+TEST_WITH(busy_streams_that_are_not_attached_stop_taking_turns, LARGE_DEVICE) {
+    aclrtStream streams[] = {newStream(), newStream()};
+    allocate(4096 * MiB, streams[0]);
+    Gate *gates[] = {holdStream(streams[0]), holdStream(streams[1])};
+    for (int round = 0; round < 2; ++round) {
+        CU(fakeCudaResetCallCounts)();
+        for (int i = 0; i < 200; ++i) OK(aclallocFree(allocate(8 * MiB, streams[i % 2]), streams[i % 2]));
+    }
+    CHECK_LE(CU(fakeCudaCallCount)("cuEventQuery"), 20);
+    for (size_t i = 0; i < COUNT_OF(gates); ++i) openGate(gates[i]);
 }
