@@ -46,6 +46,17 @@ TEST_WITH(a_stream_at_the_limit_waits_for_no_more_streams_than_it_must, .only = 
     for (size_t i = 0; i < COUNT_OF(gates); ++i) openGate(gates[i]);
 }
 
+TEST_WITH(a_stream_takes_room_for_sixteen_more_blocks, .only = ON_FAKE) {
+    aclrtStream idle = attachedStream(NULL), busy = attachedStream(NULL);
+    char *range = allocate(64 * SIZE, idle);
+    OK(aclallocFree(range, idle));
+    finish(idle);
+    Gate *gate = holdStream(busy);
+    OK(aclallocFree(allocateFilled(SIZE, OLD_BYTE, busy), busy));
+    CHECK_EQ(allocate(SIZE, idle), range + 17 * SIZE);
+    openGate(gate);
+}
+
 /* Leaves holes of 8 MiB and then 256 MiB of scratch space, all idle, in the stream's heap. */
 static void leaveHoles(void **holes, size_t count, aclrtStream stream) {
     for (size_t i = 0; i < count; ++i) {
