@@ -1,4 +1,4 @@
-//! The values of `trace` and `history`.
+//! The values of `trace`, `failure_snapshot` and `history`.
 
 use super::syntax::Setting;
 use crate::error::Result;
@@ -8,7 +8,7 @@ const MAX_HISTORY: usize = 10_000_000;
 const MAX_PATH_BYTES: usize = 4095;
 
 /// Settings are copied freely, so a name other than the `present` one is kept for good.
-pub(super) fn trace(setting: &Setting, present: Option<&'static str>) -> Result<Option<&'static str>> {
+pub(super) fn file(setting: &Setting, present: Option<&'static str>) -> Result<Option<&'static str>> {
     let name = match setting.value.as_bytes() {
         [open @ (b'"' | b'\''), _, .., close] if open == close => &setting.value[1..setting.value.len() - 1],
         _ => setting.value,
@@ -18,7 +18,10 @@ pub(super) fn trace(setting: &Setting, present: Option<&'static str>) -> Result<
         Err(_) if name.eq_ignore_ascii_case("none") => Ok(None),
         Err(_) if present == Some(name) => Ok(present),
         Err(_) if name.len() <= MAX_PATH_BYTES => Ok(Some(name.to_owned().leak())),
-        _ => Err(setting.error("the value must be the name of a file, such as trace-%p.csv, or off")),
+        _ => {
+            Err(setting
+                .error("the value must be the name of a file, where %p stands for the process id, or off"))
+        }
     }
 }
 

@@ -10,6 +10,7 @@
 mod attachment;
 #[cfg(feature = "cli")]
 pub(crate) mod command_line;
+mod group;
 mod insight;
 mod quantity;
 mod size;
@@ -22,6 +23,7 @@ use std::ffi::OsStr;
 use std::time::Duration;
 
 pub(crate) use attachment::{AllocatorKind, AttachSettings, MemoryKind};
+pub(crate) use group::GroupSettings;
 pub(crate) use quantity::Amount;
 use quantity::parse_duration;
 use syntax::{AttachKey, Key, ProcessKey, TagKey, settings};
@@ -75,12 +77,21 @@ pub(crate) struct Settings {
     /// Above this much idle memory a stream waits for another, and the pool does not grow. A share is of the peak.
     pub(crate) max_waste: Option<Amount>,
     pub(crate) idle_release: Option<Duration>,
+    /// Device memory that the cache leaves to others. `None` is the default, which depends on the device.
+    pub(crate) headroom: Option<Amount>,
+    /// The most host memory that the pinned pool holds.
+    pub(crate) pinned_limit: Option<Amount>,
+    pub(crate) group: GroupSettings,
     pub(crate) peers: Peers,
     pub(crate) avoids_vmm: bool,
     /// The name of the file that every event goes to, as it was typed.
     pub(crate) trace: Option<&'static str>,
     /// How many of the latest events a snapshot holds.
     pub(crate) history: usize,
+    /// Whether each block remembers where it was allocated.
+    pub(crate) stacks: bool,
+    /// The name of the file that gets a snapshot when memory first runs out, as it was typed.
+    pub(crate) failure_snapshot: Option<&'static str>,
     pub(crate) debug: bool,
     /// Of the blocks that get none from a scope or a stream.
     pub(crate) tag: Option<&'static str>,
@@ -176,9 +187,31 @@ impl State {
                 Key::Process(ProcessKey::IdleRelease) => {
                     changed.idle_release = setting.optional(parse_duration)?
                 }
+                Key::Process(ProcessKey::Headroom) => {
+                    changed.headroom = Some(setting.optional(Amount::parse)?.unwrap_or(Amount::Bytes(0)))
+                }
+                Key::Process(ProcessKey::PinnedLimit) => {
+                    changed.pinned_limit = setting.optional(Amount::parse)?
+                }
+                Key::Process(ProcessKey::Group) => {
+                    changed.group.name = group::name(&setting, changed.group.name)?
+                }
+                Key::Process(ProcessKey::GroupLimit) => {
+                    changed.group.limit = setting.optional(Amount::parse)?
+                }
+                Key::Process(ProcessKey::Guarantee) => {
+                    changed.group.guarantee = setting.optional(Amount::parse)?
+                }
+                Key::Process(ProcessKey::GroupTimeout) => {
+                    changed.group.timeout = setting.optional(parse_duration)?
+                }
                 Key::Process(ProcessKey::Peers) => changed.peers = setting.choice(&PEERS)?,
-                Key::Process(ProcessKey::Trace) => changed.trace = insight::trace(&setting, changed.trace)?,
+                Key::Process(ProcessKey::Trace) => changed.trace = insight::file(&setting, changed.trace)?,
                 Key::Process(ProcessKey::History) => changed.history = insight::history(&setting)?,
+                Key::Process(ProcessKey::Stacks) => changed.stacks = setting.switch()?,
+                Key::Process(ProcessKey::FailureSnapshot) => {
+                    changed.failure_snapshot = insight::file(&setting, changed.failure_snapshot)?
+                }
                 Key::Process(ProcessKey::Debug) => changed.debug = setting.switch()?,
                 Key::Tag(TagKey::Reserve) => changed.reserve = setting.optional(Amount::parse)?,
                 Key::Tag(TagKey::Vmm) => changed.avoids_vmm = !setting.switch()?,

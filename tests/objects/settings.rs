@@ -19,6 +19,9 @@ fn everything() -> [Vec<(String, String)>; 3] {
     let process = [Peers::Auto, Peers::All, Peers::None].into_iter().fold(process, Settings::peers);
     let process = process.limit(amount).reserve(amount).max_waste(amount).idle_release(None).vmm(true);
     let process = process.no_trace().history(1).debug(true).tag("name").budget(amount);
+    let process = process.headroom(amount).pinned_limit(amount).stacks(true).failure_snapshot(None);
+    let process = process.group("name").group_limit(amount).guarantee(amount);
+    let process = process.group_timeout(Duration::from_secs(1));
     let tag = TagSettings::new().budget(amount).reserve(amount).vmm(true);
     let kinds = [AllocatorKind::Pool, AllocatorKind::Direct, AllocatorKind::ThreadLocal];
     let stream = kinds.into_iter().fold(AttachSettings::new(), AttachSettings::allocator);

@@ -55,9 +55,39 @@ impl Settings {
         Self(self.0.with("max_waste", waste.into()))
     }
 
-    /// Trims a device after this long with no allocation or free.
+    /// Releases the memory that has been idle for this long.
     pub fn idle_release(self, after: impl Into<Option<Duration>>) -> Self {
         Self(self.0.with("idle_release", after.into()))
+    }
+
+    /// Device memory that the pool leaves to others, unless live blocks need it.
+    pub fn headroom(self, headroom: Amount) -> Self {
+        Self(self.0.with("headroom", headroom))
+    }
+
+    /// The most host memory that the pinned pool holds, or `None` for no limit.
+    pub fn pinned_limit(self, limit: impl Into<Option<Amount>>) -> Self {
+        Self(self.0.with("pinned_limit", limit.into()))
+    }
+
+    /// Joins the processes that share their devices under this name, or with a `/` in this folder.
+    pub fn group<'a>(self, name: impl Into<Option<&'a str>>) -> Self {
+        Self(self.0.with("group", name.into()))
+    }
+
+    /// The most that the group holds on each device, or `None` for all of it.
+    pub fn group_limit(self, limit: impl Into<Option<Amount>>) -> Self {
+        Self(self.0.with("group_limit", limit.into()))
+    }
+
+    /// What this process can always get of each device, whatever the rest of its group does.
+    pub fn guarantee(self, guarantee: impl Into<Option<Amount>>) -> Self {
+        Self(self.0.with("guarantee", guarantee.into()))
+    }
+
+    /// How long a request waits for the group's other members to make room.
+    pub fn group_timeout(self, timeout: Duration) -> Self {
+        Self(self.0.with("group_timeout", timeout))
     }
 
     /// Which other devices may use the pool's pages.
@@ -93,6 +123,16 @@ impl Settings {
     /// How many of the latest events a snapshot holds.
     pub fn history(self, events: usize) -> Self {
         Self(self.0.with("history", events))
+    }
+
+    /// Whether each block remembers where it was allocated.
+    pub fn stacks(self, is_on: bool) -> Self {
+        Self(self.0.with("stacks", is_on))
+    }
+
+    /// Writes a snapshot to this file when memory first runs out. In its name, `%p` is the process id.
+    pub fn failure_snapshot<'a>(self, path: impl Into<Option<&'a Path>>) -> Self {
+        Self(self.0.with("failure_snapshot", path.into()))
     }
 
     /// Whether to look for overruns, writes after free and leaks.

@@ -1,0 +1,28 @@
+//! The settings with which a process shares its devices with others.
+
+use std::time::Duration;
+
+use super::quantity::Amount;
+use super::syntax::Setting;
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct GroupSettings {
+    /// A name, or with a `/` a folder.
+    pub(crate) name: Option<&'static str>,
+    /// The most that the group holds on each device.
+    pub(crate) limit: Option<Amount>,
+    /// What this process can always get.
+    pub(crate) guarantee: Option<Amount>,
+    /// How long a request waits for the neighbours. `None` is the default.
+    pub(crate) timeout: Option<Duration>,
+}
+
+/// Settings are copied freely, so a name other than the `present` one is kept for good.
+pub(super) fn name(setting: &Setting, present: Option<&'static str>) -> Result<Option<&'static str>> {
+    Ok(match setting.value {
+        name if name.eq_ignore_ascii_case("none") => None,
+        name if present == Some(name) => present,
+        name => Some(name.to_owned().leak()),
+    })
+}
