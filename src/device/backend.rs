@@ -33,6 +33,11 @@ pub(crate) trait Backend: Transfers + Send + Sync {
     /// The number by which users know the device.
     fn ordinal(&self) -> i32;
     fn name(&self) -> String;
+    /// The same in every process, unlike the number, and fit for a file's name: `GPU-` and the UUID, or `host`.
+    #[allow(dead_code)]
+    fn stable_id(&self) -> Result<String> {
+        Ok("host".to_owned())
+    }
     fn is_host(&self) -> bool;
     fn call_counts(&self) -> CallCounts;
 

@@ -54,6 +54,13 @@ impl Backend for Gpu {
         self.name.clone()
     }
 
+    fn stable_id(&self) -> Result<String> {
+        // SAFETY: the device exists.
+        let uuid = output(|uuid| unsafe { self.driver.cuDeviceGetUuid_v2(uuid, self.id) })?;
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        Ok(["GPU", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+    }
+
     fn is_host(&self) -> bool {
         false
     }

@@ -90,6 +90,7 @@ driver_functions! {
     Other cuDeviceGetCount(count: &mut c_int);
     Other cuDeviceGet(device: &mut CUdevice, ordinal: c_int);
     Other cuDeviceGetName(name: *mut u8, capacity: c_int, device: CUdevice);
+    Other cuDeviceGetUuid_v2(uuid: &mut [u8; 16], device: CUdevice);
     Other cuDeviceTotalMem_v2(bytes: &mut usize, device: CUdevice);
     Other cuDeviceGetAttribute(value: &mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     Other cuDevicePrimaryCtxRetain(context: &mut Context, device: CUdevice);

@@ -90,7 +90,10 @@ void queueCopy(const Copy &copy, bool staged, Stream &stream, const char *caller
         from = buffer;
     }
     Operation operation;
-    operation.body = [to, from, staging] { transfer(to, from); };
+    operation.body = [to, from, staging] {
+        auto inPlace = keepBytesInPlace();
+        transfer(to, from);
+    };
     StampPtr stamp = enqueue(stream, caller, std::move(operation));
     for (const Span &span : from) logAccess(stamp, Use::Read, span);
     for (const Span &span : to) logAccess(stamp, Use::Write, span);
@@ -152,6 +155,7 @@ CUresult memsetCall(const char *function, CUdeviceptr to, Element value, size_t 
             std::vector<Span> spans = resolve({*on.context, Use::Write}, to, count * sizeof value);
             Operation operation;
             operation.body = [=] {
+                auto inPlace = keepBytesInPlace();
                 for (const Span &span : spans) fill(span, value);
             };
             StampPtr stamp = enqueue(on, caller, std::move(operation));

@@ -1,9 +1,11 @@
 // Starting and ending the driver, and what it says about its devices.
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <pthread.h>
 
 #include "call.hpp"
+#include "card.hpp"
 #include "context.hpp"
 #include "ledger.hpp"
 #include "scheduler.hpp"
@@ -49,8 +51,9 @@ int attributeValue(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return 1;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return settings.vmm;
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+        return settings.vmm && settings.exportWorks;
     default:
         if (attribute < 1 || attribute > lastAttribute) refuse(CUDA_ERROR_INVALID_VALUE);
         return 0;
@@ -94,6 +97,13 @@ CUresult cuDeviceGetName(char *name, int capacity, CUdevice device) {
         requireDevice(device);
         if (capacity <= 0) refuse(CUDA_ERROR_INVALID_VALUE);
         snprintf(&required(name), capacity, "Fake CUDA device %d", device);
+    });
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+    return call(__func__, Kind::Device, [&] {
+        requireDevice(device);
+        memset(required(uuid).bytes, cardOf(device) + 1, sizeof uuid->bytes);
     });
 }
 

@@ -4,10 +4,13 @@
 #include <cerrno>
 #include <cinttypes>
 #include <cstring>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <utility>
 
+#include "call.hpp"
+#include "card.hpp"
 #include "ledger.hpp"
 #include "rules.hpp"
 #include "settings.hpp"
@@ -17,6 +20,15 @@ namespace fake {
 namespace {
 
 constexpr size_t dirtChunk = 64 << 10;
+
+auto &placeOfBytes = immortal<std::shared_mutex>();
+
+int createMemoryFile(size_t size) {
+    int file = memfd_create("fake-cuda", MFD_CLOEXEC);
+    if (file < 0 || ftruncate(file, static_cast<off_t>(size)) != 0)
+        fatal("cannot make a memfd of %zu bytes: %s", size, strerror(errno));
+    return file;
+}
 
 const char *verb(Use use) { return use == Use::Write ? "writes" : "reads"; }
 
@@ -28,15 +40,19 @@ bool areOrdered(const StampPtr &one, const StampPtr &other) {
 
 } // namespace
 
+std::shared_lock<std::shared_mutex> keepBytesInPlace() { return std::shared_lock(placeOfBytes); }
+
 uint64_t freeBytesOn(CUdevice device) {
-    uint64_t used = device == hostOwner ? ledger.hostBytes : ledger.physicalBytes[device];
+    uint64_t used = device == hostOwner ? ledger.hostBytes : usedBytesOn(device);
     // The host is not bound by the capacity setting, but it is finite too.
     uint64_t capacity = device == hostOwner ? 1ull << 40 : settings.capacity;
     return capacity - std::min(capacity, used);
 }
 
 Physical::Physical(CUdevice owner, size_t size) : owner(owner), size(size) {
-    if (size > freeBytesOn(owner)) refuse(CUDA_ERROR_OUT_OF_MEMORY);
+    isOwnOnCard_ = owner != hostOwner;
+    if (isOwnOnCard_) takeFromCard(owner, size);
+    else if (size > freeBytesOn(owner)) refuse(CUDA_ERROR_OUT_OF_MEMORY);
     chargedTo_ = owner == hostOwner ? &ledger.hostBytes : &ledger.physicalBytes[owner];
     *chargedTo_ += size;
     if (settings.dirty) untouchedChunks_.assign((size + dirtChunk - 1) / dirtChunk, true);
@@ -46,29 +62,41 @@ Physical::Physical(char *bytes, size_t size)
     : owner(hostOwner), size(size), bytes_(bytes), ownsBytes_(false) {}
 
 Physical::Physical(CUdevice owner, size_t size, int file)
-    : owner(owner), size(size), file_(dup(file)) {}
+    : owner(owner), size(size), file_(fcntl(file, F_DUPFD_CLOEXEC, 0)) {
+    if (file_ < 0) refuse(CUDA_ERROR_OUT_OF_MEMORY);
+}
 
 Physical::~Physical() {
     if (chargedTo_) *chargedTo_ -= size;
+    if (isOwnOnCard_) returnToCard(owner, size);
     if (bytes_ && ownsBytes_) munmap(bytes_, size);
     if (file_ >= 0) close(file_);
 }
 
 int Physical::file() {
     if (file_ >= 0) return file_;
-    file_ = memfd_create("fake-cuda", MFD_CLOEXEC);
-    if (file_ < 0 || ftruncate(file_, static_cast<off_t>(size)) != 0)
-        fatal("cannot make a memfd of %zu bytes: %s", size, strerror(errno));
+    bool movesOnCard = areCardsShared() && std::exchange(isOwnOnCard_, false);
+    file_ = movesOnCard ? createExportedFile(owner, size) : createMemoryFile(size);
+    if (movesOnCard) returnToCard(owner, size);
+    if (!bytes_) return file_;
+    std::unique_lock alone(placeOfBytes);
+    for (size_t start = 0; start < size; start += dirtChunk) {
+        if (!untouchedChunks_.empty() && untouchedChunks_[start / dirtChunk]) continue;
+        if (pwrite(file_, bytes_ + start, std::min(dirtChunk, size - start), start) < 0)
+            fatal("cannot move %zu bytes to a file: %s", size, strerror(errno));
+    }
+    mapFile(bytes_);
     return file_;
 }
 
-void Physical::mapFile() {
-    // Only exportable memory keeps its descriptor, since a process has few.
-    bool keepFile = file_ >= 0;
-    void *mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file(), 0);
+void Physical::mapFile(void *at) {
+    // Only exported memory keeps its descriptor, since a process has few.
+    int file = file_ >= 0 ? file_ : createMemoryFile(size);
+    int flags = at ? MAP_SHARED | MAP_FIXED : MAP_SHARED;
+    void *mapped = mmap(at, size, PROT_READ | PROT_WRITE, flags, file, 0);
     if (mapped == MAP_FAILED) fatal("cannot map a memfd of %zu bytes: %s", size, strerror(errno));
     bytes_ = static_cast<char *>(mapped);
-    if (!keepFile) close(std::exchange(file_, -1));
+    if (file != file_) close(file);
 }
 
 char *Physical::bytes(size_t offset, size_t length) {

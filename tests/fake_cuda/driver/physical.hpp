@@ -1,6 +1,7 @@
 // Physical memory: its bytes, its charge against a device, and the log that finds races on it.
 #pragma once
 
+#include <shared_mutex>
 #include <vector>
 
 #include "fake_cuda.h"
@@ -34,7 +35,8 @@ class Physical {
     // Where the driver can reach these bytes.
     char *bytes(size_t offset, size_t length);
 
-    // The memfd, for export. Must first be called before `bytes` is.
+    // The file that holds the bytes. Device memory moves into one only now, since a handle costs
+    // no descriptor until it is exported. For host memory it must first be called before `bytes` is.
     int file();
 
     // Logs an access, and reports any that conflicts with it and is not ordered against it.
@@ -49,9 +51,10 @@ class Physical {
         size_t end;
     };
 
-    void mapFile();
+    void mapFile(void *at = nullptr);
 
     uint64_t *chargedTo_ = nullptr;
+    bool isOwnOnCard_ = false;
     char *bytes_ = nullptr;
     bool ownsBytes_ = true;
     int file_ = -1;
@@ -60,5 +63,8 @@ class Physical {
 };
 
 uint64_t freeBytesOn(CUdevice device);
+
+// Held by work that writes bytes without the driver's mutex, so that `Physical::file` loses none.
+std::shared_lock<std::shared_mutex> keepBytesInPlace();
 
 } // namespace fake

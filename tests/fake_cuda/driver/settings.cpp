@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
 #include "call.hpp"
@@ -29,6 +30,7 @@ struct SwitchSetting {
 
 constexpr NumberSetting numberSettings[] = {
     {"devices", &Settings::devices},
+    {"first_card", &Settings::firstCard},
     {"capacity", &Settings::capacity},
     {"granularity", &Settings::granularity},
     {"max_reservation", &Settings::maxReservation},
@@ -41,6 +43,7 @@ constexpr NumberSetting numberSettings[] = {
 
 constexpr SwitchSetting switchSettings[] = {
     {"vmm", &Settings::vmm},
+    {"export", &Settings::exportWorks},
     {"rdma", &Settings::rdmaWorks, "on", "broken"},
     {"peer_access", &Settings::peerAccess},
     {"integrated", &Settings::integrated},
@@ -83,6 +86,11 @@ void parseFailure(const char *text) {
 
 void assign(std::string_view name, const char *value) {
     if (name == "fail") return parseFailure(value);
+    if (name == "shared") {
+        if (phase != Phase::Loaded) fatal("setting shared: it must come before cuInit");
+        settings.shared = strdup(value);
+        return;
+    }
     for (const NumberSetting &setting : numberSettings) {
         if (name != setting.name) continue;
         settings.*setting.field = parseNumber(setting.name, value);
@@ -117,6 +125,7 @@ void readEnvironment() {
     for (const NumberSetting &setting : numberSettings) readVariable(setting.name);
     for (const SwitchSetting &setting : switchSettings) readVariable(setting.name);
     readVariable("fail");
+    readVariable("shared");
 }
 
 } // namespace fake

@@ -15,7 +15,10 @@ struct Settings {
     uint64_t delayMicroseconds = 0;
     uint64_t seed = 1;
     uint64_t waitLimitMilliseconds = 60'000;
+    uint64_t firstCard = 0;
+    const char *shared = nullptr;
     bool vmm = true;
+    bool exportWorks = true;
     bool rdmaWorks = true;
     bool peerAccess = true;
     bool integrated = false;

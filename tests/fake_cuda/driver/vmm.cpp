@@ -8,6 +8,7 @@
 
 #include "call.hpp"
 #include "capture.hpp"
+#include "card.hpp"
 #include "ledger.hpp"
 #include "memory.hpp"
 #include "settings.hpp"
@@ -72,6 +73,7 @@ CUdevice ownerFor(const CUmemAllocationProp &properties) {
         violate(Rule::InvalidArgument, CUDA_ERROR_INVALID_VALUE,
                 "the properties must be zeroed and of type PINNED");
     requireFlags(properties.requestedHandleTypes, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (properties.requestedHandleTypes && !settings.exportWorks) refuse(CUDA_ERROR_NOT_SUPPORTED);
     return ownerAt(properties.location);
 }
 
@@ -222,7 +224,7 @@ CUresult cuMemCreate(MemoryHandle *handle, size_t size, const CUmemAllocationPro
         MemoryHandle &output = required(handle);
         requireRange(0, size, settings.granularity);
         auto physical = std::make_shared<Physical>(ownerFor(required(properties)), size);
-        if (properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE) physical->file();
+        if (properties->requestedHandleTypes && physical->owner == hostOwner) physical->file();
         output = addHandle(std::move(physical), *properties);
     });
 }
@@ -315,7 +317,7 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
     });
 }
 
-// An exported file holds the bytes, and after them the handle's properties.
+// An exported file holds the bytes, and after them the handle's properties, which name the card.
 CUresult cuMemExportToShareableHandle(void *shareable, MemoryHandle handle,
                                       CUmemAllocationHandleType type, unsigned long long flags) {
     return call(__func__, Kind::Memory, [&] {
@@ -326,11 +328,14 @@ CUresult cuMemExportToShareableHandle(void *shareable, MemoryHandle handle,
             violate(Rule::InvalidArgument, CUDA_ERROR_INVALID_VALUE,
                     "the handle was not created for export as type %d", type);
         Physical &physical = *entry.physical;
-        physical.bytes(0, physical.size); // dirt added later would overwrite the importer's data
-        if (pwrite(physical.file(), &entry.properties, sizeof entry.properties, physical.size) < 0)
+        CUmemAllocationProp properties = entry.properties;
+        if (physical.owner != hostOwner) properties.location.id = cardOf(physical.owner);
+        if (pwrite(physical.file(), &properties, sizeof properties, physical.size) < 0)
             refuse(CUDA_ERROR_OUT_OF_MEMORY);
+        physical.bytes(0, physical.size); // dirt added later would overwrite the importer's data
         sharedFiles[statusOf(physical.file()).st_ino] = entry.physical;
         output = fcntl(physical.file(), F_DUPFD_CLOEXEC, 0);
+        if (output < 0) refuse(CUDA_ERROR_OUT_OF_MEMORY);
     });
 }
 
@@ -347,6 +352,8 @@ CUresult cuMemImportFromShareableHandle(MemoryHandle *handle, void *shareable,
         if (size <= 0 || size % settings.granularity != 0 ||
             pread(file, &properties, sizeof properties, size) < 0)
             refuse(CUDA_ERROR_INVALID_VALUE);
+        if (properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+            properties.location.id = deviceOf(properties.location.id);
         std::shared_ptr<Physical> physical = sharedFiles[status.st_ino].lock();
         if (!physical) physical = std::make_shared<Physical>(ownerFor(properties), size, file);
         sharedFiles[status.st_ino] = physical;

@@ -1,6 +1,5 @@
 // What NVIDIA's Python bindings, and so Numba, need of a driver beyond what the library does.
 #include <atomic>
-#include <cstring>
 #include <dlfcn.h>
 #include <string>
 
@@ -68,11 +67,6 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int cudaVersion,
         if (!*function) *function = dlsym(driver, (std::string(name) + version).c_str());
     if (!*function) *function = reinterpret_cast<void *>(notSupported);
     if (status) *status = 0;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGetUuid_v2(char (*uuid)[16], CUdevice device) {
-    std::memset(uuid, device + 1, sizeof *uuid);
     return CUDA_SUCCESS;
 }
 
