@@ -68,7 +68,7 @@ pub mod internal {
     pub use crate::device::simulated::{Simulation, Tally};
     pub use crate::foreign::call_catching;
     pub use crate::logging::init as init_logging;
-    pub use crate::trace::expand_name;
+    pub use crate::trace::{expand_name, schema};
 }
 
 /// Runs the manual's Rust examples as tests.

@@ -66,7 +66,7 @@ pub(crate) struct Key {
 impl Origin {
     pub(crate) fn facts(self, address: Address, size: usize) -> BlockFacts {
         let (stream, device) = (self.stream.raw.0, self.stream.device.ordinal());
-        BlockFacts { address, size, stream, tag: self.tag.name(), device }
+        BlockFacts { address, size, stream, tag: self.tag.name(), device, stack: None }
     }
 }
 

@@ -46,7 +46,7 @@ pub(super) fn write_at_once() {
 }
 
 pub(super) fn history() -> Vec<Event> {
-    JOURNAL.get().lock().history.iter().copied().collect()
+    JOURNAL.get().lock().history.iter().cloned().collect()
 }
 
 pub(super) fn keep_history(len: usize) {
@@ -76,7 +76,13 @@ pub(super) fn open() -> Option<SpinGuard<'static, Journal>> {
 
 #[inline]
 fn happening(action: Action, block: BlockFacts) -> Event {
-    Event { block, microseconds: trace::now_in_microseconds(), thread: trace::thread_id(), action }
+    Event {
+        block,
+        microseconds: trace::now_in_microseconds(),
+        thread: trace::thread_id(),
+        action,
+        room: None,
+    }
 }
 
 impl Journal {
@@ -132,7 +138,7 @@ impl Journal {
     pub(super) fn push(&mut self, action: Action, block: BlockFacts) {
         let event = happening(action, block);
         if let Some(unwritten) = &mut self.unwritten {
-            unwritten.push(event);
+            unwritten.push(event.clone());
         }
         if self.history_len > 0 {
             if self.history.len() == self.history_len {

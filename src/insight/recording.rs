@@ -84,7 +84,8 @@ pub(super) fn follow_settings() -> Result<()> {
             config::forget_trace();
             recording.switch_to(None);
         } else {
-            complaint = recording.switch_to(wanted.map(LogFile::create).transpose()?);
+            complaint = recording
+                .switch_to(wanted.map(|path| LogFile::create(path, false, |_| Vec::new())).transpose()?);
             exit::after_the_program(finish);
         }
     }

@@ -8,6 +8,7 @@ use crate::books::blocks;
 use crate::plain::user::UserBlock;
 use crate::pool::Pool;
 use crate::trace::metrics::Metrics;
+use crate::trace::schema;
 use crate::trace::snapshot::Snapshot;
 
 /// The statistics of every device in use and of its tags, in Prometheus's text format.
@@ -28,11 +29,11 @@ pub fn metrics() -> String {
 
 /// The blocks and the history as JSON. Other threads are not stopped meanwhile.
 pub(crate) fn snapshot(users_blocks: impl FnOnce() -> Vec<UserBlock>) -> String {
-    let mut snapshot = Snapshot::default();
+    let mut snapshot = Snapshot::new(|_| Vec::new());
     journal::history().into_iter().for_each(|event| snapshot.device(event.block.device).history.push(event));
     let built_in =
         blocks::all_live().filter_map(|block| Some((block.facts()?, block.owner().name().to_str().ok()?)));
-    let users = users_blocks().into_iter().map(|block| (block.facts(), "user"));
+    let users = users_blocks().into_iter().map(|block| (block.facts(), schema::Block::USERS));
     built_in.chain(users).for_each(|entry| snapshot.device(entry.0.device).blocks.push(entry));
     for books in devices_in_use() {
         let state = snapshot.device(books.device.ordinal());

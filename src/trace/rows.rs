@@ -1,17 +1,18 @@
-//! Events as rows of RMM's log, with one more column.
+//! Events as rows of RMM's log, with more columns.
 //!
 //! Formatting is much of a recording's cost, so the parts that seldom change are kept as text.
 
 #![forbid(unsafe_code)]
 
 use std::collections::HashMap;
+use std::io::Write;
 
-use super::Event;
+use serde::Serialize;
+
+use super::{Action, Event};
 use crate::common::text::escape_controls;
 use crate::placement::Spreading;
 
-/// The columns are also the format's version: later ones may only be added at the end.
-pub(super) const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream,Tag\n";
 /// A spreadsheet takes a field that starts with one of the first four for a formula.
 const MARKED_STARTS: [char; 5] = ['=', '+', '-', '@', '\''];
 /// A program may make new streams without end.
@@ -22,16 +23,36 @@ static HEX_PAIRS: [[u8; 2]; 256] = spelled(16);
 
 #[derive(Default)]
 pub(super) struct Rows {
+    /// Whether they are of version 2.
+    pub(super) have_stacks: bool,
     /// The thread and the second that `beginning` spells.
     begun_for: Option<(u32, u64)>,
     beginning: String,
-    /// By the stream and the address of the tag's name.
-    endings: HashMap<(usize, usize), String, Spreading>,
+    /// By the stream, the address of the tag's name and the device.
+    endings: HashMap<(usize, usize, i32), String, Spreading>,
+}
+
+/// Appends the row of version 2 that says what a frame or a stack is.
+pub(super) fn define(kind: &str, number: u32, detail: &impl Serialize, text: &mut Vec<u8>) {
+    let _ = writeln!(text, ",,{kind},,,,,,{number},{}", detail_field(detail));
 }
 
 impl Rows {
-    pub(super) fn append(&mut self, event: &Event, text: &mut Vec<u8>) {
-        let Event { block, microseconds, thread, action } = *event;
+    pub(super) fn new(have_stacks: bool) -> Self {
+        Self { have_stacks, ..Self::default() }
+    }
+
+    /// The columns are also the format's version: later ones may only be added at the end.
+    pub(super) fn header(&self) -> &'static [u8] {
+        match self.have_stacks {
+            false => b"Thread,Time,Action,Pointer,Size,Stream,Tag\n",
+            true => b"Thread,Time,Action,Pointer,Size,Stream,Tag,Device,Stack,Detail\n",
+        }
+    }
+
+    /// `stack` is the number that the event's stack has in the file.
+    pub(super) fn append(&mut self, event: &Event, stack: Option<u32>, text: &mut Vec<u8>) {
+        let Event { block, microseconds, thread, action, ref room } = *event;
         let second = microseconds / 1_000_000;
         if self.begun_for.replace((thread, second)) != Some((thread, second)) {
             let (hours, minutes, seconds) = (second / 3600 % 24, second / 60 % 60, second % 60);
@@ -42,9 +63,10 @@ impl Rows {
         }
         let ending = self
             .endings
-            .entry((block.stream, block.tag.map_or(0, |name| name.as_ptr().addr())))
+            .entry((block.stream, block.tag.map_or(0, |name| name.as_ptr().addr()), block.device))
             .or_insert_with(|| {
-                format!(",{:#x},{}\n", block.stream, tag_field(block.tag.unwrap_or_default()))
+                let rest = if self.have_stacks { format!(",{},", block.device) } else { "\n".to_owned() };
+                format!(",{:#x},{}{rest}", block.stream, tag_field(block.tag.unwrap_or_default()))
             });
 
         let mut middle = Backwards { bytes: [0; _], start: Backwards::LEN };
@@ -52,11 +74,19 @@ impl Rows {
         middle.text(b",");
         middle.hexadecimal(block.address as u64);
         middle.text(b",0x");
-        middle.text(action.name().as_bytes());
+        middle.text(action_field(action));
         middle.text(b",");
         middle.decimal(microseconds % 1_000_000, 6);
         for part in [self.beginning.as_bytes(), &middle.bytes[middle.start..], ending.as_bytes()] {
             text.extend_from_slice(part);
+        }
+        if self.have_stacks {
+            let mut number = Backwards { start: Backwards::LEN, ..middle };
+            stack.inspect(|&stack| number.decimal(stack.into(), stack.max(1).ilog10() + 1));
+            text.extend_from_slice(&number.bytes[number.start..]);
+            text.push(b',');
+            room.iter().for_each(|room| text.extend(detail_field(room).bytes()));
+            text.push(b'\n');
         }
     }
 }
@@ -106,50 +136,42 @@ const fn spelled<const COUNT: usize, const DIGITS: usize>(base: usize) -> [[u8; 
     table
 }
 
+fn action_field(action: Action) -> &'static [u8] {
+    match action {
+        Action::Allocate => b"allocate",
+        Action::Free => b"free",
+        Action::Failure => b"allocate failure",
+        Action::Unknown => unreachable!("only a reader finds such an action"),
+    }
+}
+
+fn detail_field(detail: &impl Serialize) -> String {
+    quoted(&serde_json::to_string(detail).expect("it has only numbers and text"))
+}
+
+fn quoted(field: &str) -> String {
+    format!("\"{}\"", field.replace('"', "\"\""))
+}
+
 fn tag_field(name: &str) -> String {
     let mark = if name.starts_with(MARKED_STARTS) { "'" } else { "" };
     let field = format!("{mark}{}", escape_controls(name));
     // Where a semicolon is the separator, it would start a field of its own.
-    if field.contains([',', '"', ';', ' ']) { format!("\"{}\"", field.replace('"', "\"\"")) } else { field }
+    if field.contains([',', '"', ';', ' ']) { quoted(&field) } else { field }
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use super::*;
-    use crate::trace::{Action, BlockFacts};
-
-    pub(in crate::trace) fn sample_events() -> Vec<Event> {
-        let events = [
-            (Action::Allocate, 0x7f00_0000_0000, 1_000, 0x1, None),
-            (Action::Allocate, 0x7f00_0020_0000, 4 << 20, 0x5590_0000, Some("kv cache, \"large\"")),
-            (Action::Failure, 0, usize::MAX, 0x1, Some("=1+1")),
-            (Action::Free, 0x7f00_0000_0000, 1_000, 0x1, None),
-            (Action::Allocate, 0x7f00_0000_0000, 512, 0x1, Some("'é\n\x1b")),
-        ];
-        let event = |(step, (action, address, size, stream, tag)): (u64, _)| Event {
-            block: BlockFacts { address, size, stream, tag, device: 0 },
-            microseconds: 1_700_006_399_000_007 + step * 400_000,
-            thread: 41 + step as u32 % 2,
-            action,
-        };
-        (0..).zip(events).map(event).collect()
-    }
-
-    #[test]
-    fn rows_are_those_of_the_stored_sample() {
-        let (mut rows, mut text) = (Rows::default(), Vec::from(HEADER));
-        sample_events().iter().for_each(|event| rows.append(event, &mut text));
-        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/trace-1.csv");
-        assert_eq!(String::from_utf8(text).unwrap(), std::fs::read_to_string(sample).unwrap());
-    }
+    use crate::trace::samples;
 
     #[test]
     fn numbers_of_every_length_are_spelled_right() {
         let powers = (0..64).map(|bit| 1 << bit).chain((0..20).map(|zeros| 10_usize.pow(zeros)));
         for number in powers.flat_map(|power| [power - 1, power]).chain([usize::MAX]) {
-            let (mut event, mut text) = (sample_events()[2], Vec::new());
+            let (mut event, mut text) = (samples::events().remove(2), Vec::new());
             (event.block.address, event.block.size) = (number, number);
-            Rows::default().append(&event, &mut text);
+            Rows::default().append(&event, None, &mut text);
             let expected = format!("41,23:59:59.800007,allocate failure,{number:#x},{number},0x1,'=1+1\n");
             assert_eq!(String::from_utf8(text).unwrap(), expected);
         }

@@ -1,18 +1,23 @@
-//! A snapshot as JSON.
+//! A snapshot as the library gathers it, and its way into the schema's types.
 
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::ops::Range;
 
-use super::{BlockFacts, Event, now_in_microseconds};
+use serde::{Serialize, Serializer};
 
-/// Rises only if a field changes its meaning or goes. Readers skip fields that they do not know.
-const VERSION: u32 = 1;
+use super::catalog::Catalog;
+use super::schema::{self, Text, Whole};
+use super::{BlockFacts, Event, LookUp, StackId, json, now_in_microseconds};
 
-/// By device number.
-#[derive(Default)]
-pub(crate) struct Snapshot(BTreeMap<i32, DeviceState>);
+pub(crate) struct Snapshot {
+    /// By number.
+    devices: BTreeMap<i32, DeviceState>,
+    microseconds: u64,
+    look_up: LookUp,
+}
 
 #[derive(Default)]
 pub(crate) struct DeviceState {
@@ -20,6 +25,8 @@ pub(crate) struct DeviceState {
     pub(crate) segments: Vec<Segment>,
     /// Each with the name of its allocator.
     pub(crate) blocks: Vec<(BlockFacts, &'static str)>,
+    pub(crate) growing_stacks: Vec<StackId>,
+    pub(crate) failures: Vec<Event>,
     pub(crate) history: Vec<Event>,
 }
 
@@ -31,86 +38,112 @@ pub(crate) struct Segment {
 }
 
 impl Snapshot {
+    pub(crate) fn new(look_up: LookUp) -> Self {
+        Self { devices: BTreeMap::new(), microseconds: now_in_microseconds(), look_up }
+    }
+
     pub(crate) fn device(&mut self, number: i32) -> &mut DeviceState {
-        self.0.entry(number).or_default()
+        self.devices.entry(number).or_default()
     }
 
     pub(crate) fn into_json(self) -> String {
-        self.into_json_at(now_in_microseconds())
+        let mut text = Vec::new();
+        self.write(&mut text).expect("a list takes any bytes");
+        String::from_utf8(text).expect("JSON is text")
     }
 
-    fn into_json_at(self, time: u64) -> String {
-        let devices = list(self.0.into_iter().map(|(number, state)| state.into_json(number)));
-        format!(
-            r#"{{"format": "aclalloc-snapshot", "version": {VERSION}, "time_us": {time}, "devices": {devices}}}"#
-        ) + "\n"
+    pub(crate) fn write(mut self, to: &mut impl Write) -> io::Result<()> {
+        let mut catalog = Catalog::new(self.look_up);
+        for state in self.devices.values_mut() {
+            state.segments.sort_by_key(|segment| segment.range.start);
+            state.blocks.sort_by_key(|(block, _)| block.address);
+            let events = state.failures.iter().chain(&state.history).map(|event| &event.block);
+            let blocks = state.blocks.iter().map(|(block, _)| block).chain(events);
+            blocks.filter_map(|block| block.stack).for_each(|stack| _ = catalog.number(stack));
+        }
+        let snapshot = schema::Snapshot {
+            format: schema::FORMAT.into(),
+            version: if catalog.new_stacks.is_empty() { 1 } else { schema::NEWEST_VERSION },
+            time_us: Some(self.microseconds),
+            frames: catalog.new_frames.drain(..).map(|(_, frame)| frame).collect(),
+            stacks: catalog.new_stacks.drain(..).map(|(_, stack)| stack).collect(),
+            devices: self.devices.iter().map(|(&number, state)| state.stored(number, &catalog)).collect(),
+        };
+        json::write(&snapshot, to)
     }
 }
 
 impl DeviceState {
-    fn into_json(mut self, number: i32) -> String {
-        self.segments.sort_by_key(|segment| segment.range.start);
-        self.blocks.sort_by_key(|(block, _)| block.address);
-        let statistics: Vec<_> =
-            self.statistics.iter().map(|(name, value)| format!(r#""{name}": {value}"#)).collect();
-        let segments = list(self.segments.iter().map(|Segment { range, tag, is_asleep }| {
-            let (address, size, tag) = (range.start, range.len(), text_or_null(*tag));
-            format!(r#"{{"address": "{address:#x}", "size": {size}, "tag": {tag}, "asleep": {is_asleep}}}"#)
-        }));
-        let blocks = self.blocks.iter();
-        let blocks =
-            list(blocks.map(|(block, name)| format!(r#"{{{}, "allocator": "{name}"}}"#, fields(block))));
-        let history = list(self.history.iter().map(|Event { block, microseconds, thread, action }| {
-            let (action, fields) = (action.name(), fields(block));
-            format!(r#"{{"action": "{action}", {fields}, "thread": {thread}, "time_us": {microseconds}}}"#)
-        }));
-        format!(
-            r#"{{"device": {number}, "stats": {{{}}}, "segments": {segments}, "blocks": {blocks}, "history": {history}}}"#,
-            statistics.join(", ")
-        )
-    }
-}
-
-/// Addresses and handles are text, since many readers of JSON keep only 53 bits of a number.
-fn fields(&BlockFacts { address, size, stream, tag, .. }: &BlockFacts) -> String {
-    let tag = text_or_null(tag);
-    format!(r#""address": "{address:#x}", "size": {size}, "stream": "{stream:#x}", "tag": {tag}"#)
-}
-
-/// Each item has a line of its own, for `grep` and `diff`.
-fn list(items: impl Iterator<Item = String>) -> String {
-    let mut text = String::from("[");
-    for item in items {
-        text.extend([if text.len() > 1 { ",\n" } else { "\n" }, &item]);
-    }
-    text + "]"
-}
-
-fn text_or_null(text: Option<&str>) -> String {
-    let Some(text) = text else { return "null".to_owned() };
-    let mut quoted = String::from('"');
-    for character in text.chars() {
-        match character {
-            '"' | '\\' => quoted.extend(['\\', character]),
-            _ if character.is_control() => quoted += &format!("\\u{:04x}", character as u32),
-            _ => quoted.push(character),
+    fn stored<'a>(&'a self, device: i32, catalog: &'a Catalog) -> schema::Device<History<'a>> {
+        let segment = |Segment { range, tag, is_asleep }: &Segment| schema::Segment {
+            address: range.start as u64,
+            size: range.len() as u64,
+            tag: tag.map(Text::from),
+            asleep: *is_asleep,
+        };
+        let block = |&(block, allocator): &(BlockFacts, &'static str)| schema::Block {
+            address: block.address as u64,
+            size: block.size as u64,
+            stream: block.stream as u64,
+            tag: block.tag.map(Text::from),
+            allocator: allocator.into(),
+            stack: block.stack.and_then(|stack| catalog.known(stack)),
+        };
+        schema::Device {
+            device,
+            stats: self.statistics.iter().map(|&(name, value)| (name.into(), Whole(value))).collect(),
+            segments: self.segments.iter().map(segment).collect(),
+            blocks: self.blocks.iter().map(block).collect(),
+            growing_stacks: self
+                .growing_stacks
+                .iter()
+                .filter_map(|&stack| catalog.known(stack))
+                .map(Whole)
+                .collect(),
+            failures: self.failures.iter().map(|event| stored_event(event, catalog)).collect(),
+            history: History(&self.history, catalog),
         }
     }
-    quoted + "\""
+}
+
+fn stored_event(
+    Event { block, microseconds, thread, action, room }: &Event,
+    catalog: &Catalog,
+) -> schema::Event {
+    schema::Event {
+        action: *action,
+        address: block.address as u64,
+        size: block.size as u64,
+        stream: block.stream as u64,
+        tag: block.tag.map(Text::from),
+        thread: *thread,
+        time_us: Some(*microseconds),
+        stack: block.stack.and_then(|stack| catalog.known(stack)),
+        room: room.as_deref().copied(),
+    }
+}
+
+/// Converts its events one at a time, so that a long history is not held twice.
+struct History<'a>(&'a [Event], &'a Catalog);
+
+impl Serialize for History<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(self.0.iter().map(|event| stored_event(event, self.1)))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::rows::tests::sample_events;
+    use crate::trace::samples;
 
-    #[test]
-    fn a_snapshot_is_written_like_the_stored_sample() {
-        let (mut snapshot, events) = (Snapshot::default(), sample_events());
+    fn sample(events: Vec<Event>) -> Snapshot {
+        let mut snapshot =
+            Snapshot { microseconds: 1_700_006_401_000_000, ..Snapshot::new(samples::look_up) };
         let segment = |start: usize, len, tag| Segment { range: start..start + len, tag, is_asleep: false };
         let [large, small] = [events[1].block, events[4].block];
         let users =
-            BlockFacts { address: 0x7e00_0000_0100, size: 300, stream: 0x5591_0000, tag: None, device: 0 };
+            BlockFacts { address: 0x7e00_0000_0100, size: 300, stream: 0x5591_0000, ..events[0].block };
         *snapshot.device(0) = DeviceState {
             statistics: vec![("live_bytes", (4 << 20) + 512), ("reserved_bytes", 8 << 20)],
             segments: vec![
@@ -118,9 +151,25 @@ mod tests {
                 segment(small.address, 2 << 20, small.tag),
             ],
             blocks: vec![(large, "pool"), (small, "pool"), (users, "user")],
-            history: events,
+            growing_stacks: Vec::from_iter(large.stack),
+            failures: events.iter().filter(|event| event.room.is_some()).cloned().collect(),
+            history: events[..5].to_vec(),
         };
-        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/snapshot-1.json");
-        assert_eq!(snapshot.into_json_at(1_700_006_401_000_000), std::fs::read_to_string(sample).unwrap());
+        snapshot
+    }
+
+    #[test]
+    fn snapshots_are_written_like_the_stored_samples() {
+        assert_eq!(sample(samples::events()).into_json(), samples::stored("snapshot-1.json"));
+        assert_eq!(sample(samples::events_with_stacks()).into_json(), samples::stored("snapshot-2.json"));
+    }
+
+    #[test]
+    fn the_schema_reads_the_stored_samples_whole() {
+        for stored in ["snapshot-1.json", "snapshot-2.json"].map(samples::stored) {
+            let mut text = Vec::new();
+            json::write(&serde_json::from_str::<schema::Snapshot>(&stored).unwrap(), &mut text).unwrap();
+            assert_eq!(str::from_utf8(&text).unwrap(), stored);
+        }
     }
 }
