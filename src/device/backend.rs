@@ -1,7 +1,7 @@
 //! The one trait behind which CUDA and the host look alike.
 
-use super::Lookout;
 use super::values::*;
+use super::{Exports, Lookout};
 use crate::error::Result;
 
 /// Devices live as long as the process.
@@ -29,7 +29,7 @@ pub(crate) enum Residence {
 /// Special stream handles mean this device's streams.
 /// Any other stream must be alive: on CUDA a dead one is undefined behaviour, so callers touch a
 /// stream only inside a call that passed it, or while it is promised to live.
-pub(crate) trait Backend: Transfers + Send + Sync {
+pub(crate) trait Backend: Transfers + Exports + Send + Sync {
     /// The number by which users know the device.
     fn ordinal(&self) -> i32;
     fn name(&self) -> String;

@@ -33,6 +33,9 @@ typedef struct CUuserObject_st *CUuserObject;
 typedef struct CUuuid_st {
     char bytes[16];
 } CUuuid;
+typedef struct CUipcMemHandle_st {
+    char reserved[64];
+} CUipcMemHandle;
 typedef void (*CUhostFn)(void *userData);
 
 #define CU_STREAM_LEGACY ((CUstream)0x1)
@@ -161,6 +164,8 @@ enum {
 
 typedef int CUmemAllocationGranularity_flags;
 enum { CU_MEM_ALLOC_GRANULARITY_MINIMUM = 0, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED = 1 };
+
+enum { CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1 };
 
 typedef int CUmemAllocationHandleType;
 enum { CU_MEM_HANDLE_TYPE_NONE = 0, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1 };
@@ -335,6 +340,9 @@ CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHan
                                       CUmemAllocationHandleType type, unsigned long long flags);
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shareable,
                                         CUmemAllocationHandleType type);
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address);
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
+CUresult cuIpcCloseMemHandle(CUdeviceptr address);
 
 /* Copies and memsets */
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size);

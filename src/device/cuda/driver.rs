@@ -10,12 +10,13 @@ use std::ptr;
 use cudarc::driver::sys::cudaError_enum::*;
 use cudarc::driver::sys::{
     CUDA_MEMCPY2D, CUdevice, CUdevice_attribute, CUhostFn, CUmemAccessDesc, CUmemAllocationGranularity_flags,
-    CUmemAllocationProp, CUmemGenericAllocationHandle, CUpointer_attribute, CUresult,
+    CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle, CUpointer_attribute,
+    CUresult,
 };
 use libloading::Library;
 
-use crate::device::Lookout;
 use crate::device::counters::{CallKind, Counters};
+use crate::device::{LegacyHandle, Lookout};
 use crate::error::{Error, ErrorCode, Result};
 use crate::process;
 
@@ -37,6 +38,11 @@ type Pointer = usize;
 type Graph = usize;
 type UserObject = usize;
 type Handle = CUmemGenericAllocationHandle;
+
+/// `CUipcMemHandle`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct IpcHandle(pub(super) LegacyHandle);
 
 /// A loaded driver, with a count of the calls made through this copy of the table.
 pub(super) struct Driver {
@@ -122,6 +128,12 @@ driver_functions! {
     Memory cuMemSetAccess(address: Pointer, size: usize, descriptors: *const CUmemAccessDesc, count: usize);
     Memory cuMemUnmap(address: Pointer, size: usize);
     Other cuMemAddressFree(address: Pointer, size: usize);
+
+    Memory cuMemExportToShareableHandle(file: &mut c_int, handle: Handle, kind: CUmemAllocationHandleType, flags: u64);
+    Memory cuMemImportFromShareableHandle(handle: &mut Handle, file: usize, kind: CUmemAllocationHandleType);
+    Memory cuIpcGetMemHandle(handle: &mut IpcHandle, address: Pointer);
+    Memory cuIpcOpenMemHandle_v2(address: &mut Pointer, handle: IpcHandle, flags: c_uint);
+    Memory cuIpcCloseMemHandle(address: Pointer);
 
     Memory cuMemHostAlloc(address: &mut Pointer, size: usize, flags: c_uint);
     Memory cuMemFreeHost(address: Pointer);

@@ -38,6 +38,7 @@ pub(in crate::device) struct Gpu {
     pub(super) is_integrated: bool,
     pub(super) paging: Option<Paging>,
     pub(super) has_rdma: bool,
+    pub(super) has_exportable_pages: bool,
     private_stream: Mutex<Option<(RawStream, Life)>>,
     pub(super) primary: Primary,
     /// All that the process can see, this one among them.
@@ -75,20 +76,21 @@ impl Gpu {
             is_integrated: integrated != 0,
             paging: None,
             has_rdma: false,
+            has_exportable_pages: false,
             private_stream: Mutex::default(),
             primary: Primary::default(),
             visible: OnceLock::new(),
         };
         if has_paging {
             // SAFETY: the device exists.
-            let has_rdma = output(|value| unsafe {
-                gpu.driver.cuDeviceGetAttribute(
-                    value,
-                    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
-                    id,
-                )
-            });
-            gpu.has_rdma = has_rdma.is_ok_and(|value| value != 0) && !is_under_wsl();
+            let has =
+                |feature| output(|value| unsafe { gpu.driver.cuDeviceGetAttribute(value, feature, id) });
+            let [has_rdma, can_export] = [
+                CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+            ]
+            .map(|feature| has(feature).is_ok_and(|value| value != 0));
+            (gpu.has_rdma, gpu.has_exportable_pages) = (has_rdma && !is_under_wsl(), can_export);
             gpu.paging = gpu.ask_paging()?;
         }
         Ok(gpu)
@@ -123,7 +125,11 @@ impl Gpu {
         let rdma = (self.has_rdma && location == self.location()).into();
         CUmemAllocationProp {
             type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            requestedHandleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            // It costs nothing until an export.
+            requestedHandleTypes: match self.has_exportable_pages {
+                true => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                false => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            },
             location,
             win32HandleMetaData: std::ptr::null_mut(),
             allocFlags: AllocationFlags {

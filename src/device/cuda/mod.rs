@@ -2,6 +2,7 @@
 
 mod backend;
 mod driver;
+mod export;
 mod gpu;
 mod primary;
 mod transfer;

@@ -6,11 +6,12 @@
 //! damage the rest of the process.
 
 use std::collections::HashMap;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::pages::{self, PageFile};
 use crate::device::{Address, PhysicalHandle};
 use crate::error::{Error, Result};
-use crate::placement::Ranges;
+use crate::placement::{Range, Ranges};
 
 pub(super) const GRANULE: usize = 2 << 20;
 
@@ -23,9 +24,16 @@ pub(super) enum Kind {
 
 struct Handle {
     size: usize,
-    /// Where a lasting handle lies in the file. Any other is only an amount, whose pages come into
-    /// being where it is mapped.
-    offset: Option<usize>,
+    backing: Backing,
+}
+
+enum Backing {
+    /// The handle is only an amount, whose pages come into being where it is mapped.
+    None,
+    /// At this offset.
+    CommonFile(usize),
+    /// Other processes may have it too.
+    OwnFile(PageFile),
 }
 
 #[derive(Default)]
@@ -33,8 +41,11 @@ pub(super) struct Memory {
     regions: Ranges<Kind>,
     handles: HashMap<PhysicalHandle, Handle>,
     last_handle: u64,
-    /// One file for all lasting handles, since descriptors are scarce.
+    /// One file for all lasting handles until they are exported, since descriptors are scarce.
     file: Option<PageFile>,
+    /// Where handles of that file are mapped, and with what protection.
+    common_mappings: Ranges<(PhysicalHandle, i32)>,
+    exported_allocations: HashMap<Address, PageFile>,
     /// Bytes in allocations and handles, which may exceed the machine's memory.
     in_use: usize,
 }
@@ -59,27 +70,33 @@ impl Memory {
         Ok(address)
     }
 
-    pub(super) fn remove_region(&mut self, address: Address, kind: Kind) -> Result<()> {
+    fn region_at(&self, address: Address, kind: Kind) -> Result<Range> {
         let region = self.regions.starting_at(address).filter(|&(_, known)| *known == kind);
-        let (region, _) =
-            region.ok_or_else(|| Error::refused(format!("no {kind:?} starts at {address:#x}")))?;
+        region
+            .map(|(region, _)| region)
+            .ok_or_else(|| Error::refused(format!("no {kind:?} starts at {address:#x}")))
+    }
+
+    pub(super) fn remove_region(&mut self, address: Address, kind: Kind) -> Result<()> {
+        let region = self.region_at(address, kind)?;
         // SAFETY: the region is ours, and its user has given it up.
         unsafe { pages::unmap(address, region.len()) }?;
         self.regions.remove(address);
         if kind == Kind::Allocation {
             self.in_use -= region.len();
+            self.exported_allocations.remove(&address);
         }
         Ok(())
     }
 
     pub(super) fn create_handle(&mut self, size: usize) -> Result<PhysicalHandle> {
-        self.add_handle(Handle { size: whole_granules(size)?, offset: None })
+        self.add_handle(Handle { size: whole_granules(size)?, backing: Backing::None })
     }
 
     pub(super) fn create_lasting_handle(&mut self, size: usize) -> Result<PhysicalHandle> {
         let file = self.file.take().map_or_else(PageFile::new, Ok)?;
         let offset = self.file.insert(file).extend(whole_granules(size)?)?;
-        self.add_handle(Handle { size, offset: Some(offset) })
+        self.add_handle(Handle { size, backing: Backing::CommonFile(offset) })
     }
 
     fn add_handle(&mut self, handle: Handle) -> Result<PhysicalHandle> {
@@ -91,8 +108,8 @@ impl Memory {
     }
 
     pub(super) fn release_handle(&mut self, handle: PhysicalHandle) -> Result<()> {
-        let &Handle { size, offset } = self.handle(handle)?;
-        if let Some((file, offset)) = self.file.as_ref().zip(offset) {
+        let &Handle { size, ref backing } = self.handle(handle)?;
+        if let (Some(file), &Backing::CommonFile(offset)) = (&self.file, backing) {
             file.discard(offset, size)?;
         }
         self.handles.remove(&handle);
@@ -100,37 +117,95 @@ impl Memory {
         Ok(())
     }
 
+    /// Nothing may write the handle's bytes meanwhile.
+    pub(super) fn export_handle(&mut self, handle: PhysicalHandle) -> Result<OwnedFd> {
+        let &Handle { size, ref backing } = self.handle(handle)?;
+        let (common, offset) = match (&self.file, backing) {
+            (_, Backing::OwnFile(own)) => return Ok(own.export()?.0),
+            (Some(common), &Backing::CommonFile(offset)) => (common, offset),
+            _ => return Err(Error::not_supported("the pool's pages on the host cannot be exported")),
+        };
+        let own = common.copy_of(offset, size)?;
+        let (exported, _) = own.export()?;
+        let mappings = || self.common_mappings.starting_in(..).filter(|(_, (mapped, _))| *mapped == handle);
+        let map_all = |file: &PageFile, offset| {
+            // SAFETY: the ranges lie in our reservations, and both files have the same bytes.
+            mappings().try_for_each(|(at, &(_, protection))| unsafe {
+                file.map(at.start, size, offset, protection)
+            })
+        };
+        map_all(&own, 0).or_else(|error| map_all(common, offset).and(Err(error)))?;
+        // If the system declines, the old pages merely stay.
+        let _ = common.discard(offset, size);
+        self.handles.insert(handle, Handle { size, backing: Backing::OwnFile(own) });
+        Ok(exported)
+    }
+
+    pub(super) fn import_handle(&mut self, file: BorrowedFd, size: usize) -> Result<PhysicalHandle> {
+        let backing = Backing::OwnFile(PageFile::import(file, whole_granules(size)?)?);
+        self.add_handle(Handle { size, backing })
+    }
+
+    /// Returns a file of whole granules, and its size. Nothing may write the allocation meanwhile.
+    pub(super) fn export_allocation(&mut self, address: Address) -> Result<(OwnedFd, usize)> {
+        let size = self.region_at(address, Kind::Allocation)?.len();
+        if let Some(file) = self.exported_allocations.get(&address) {
+            return file.export();
+        }
+        // SAFETY: the region is ours, and the caller keeps writers away.
+        let file = unsafe { PageFile::take_over(address, size, size.next_multiple_of(GRANULE)) }?;
+        self.exported_allocations.entry(address).or_insert(file).export()
+    }
+
     fn handle(&self, handle: PhysicalHandle) -> Result<&Handle> {
         self.handles.get(&handle).ok_or_else(|| Error::refused("the page handle is not live"))
     }
 
-    pub(super) fn map(&self, address: Address, size: usize, handle: PhysicalHandle) -> Result<()> {
+    pub(super) fn map(&mut self, address: Address, size: usize, id: PhysicalHandle) -> Result<()> {
         self.check_reserved(address, size)?;
-        let handle = self.handle(handle)?;
+        let handle = self.handle(id)?;
         if handle.size != size {
             return Err(Error::refused(format!(
                 "a page handle of {} bytes cannot fill {size} bytes",
                 handle.size
             )));
         }
-        match self.file.as_ref().zip(handle.offset) {
-            // SAFETY: the range lies in our reservation, and its user asks for this.
-            Some((file, offset)) => unsafe { file.map(address, size, offset) },
+        // SAFETY: the range lies in our reservation, and its user asks for this.
+        let map = |file: &PageFile, offset| unsafe { file.map(address, size, offset, libc::PROT_NONE) };
+        match (&self.file, &handle.backing) {
+            (_, Backing::OwnFile(own)) => map(own, 0),
+            (Some(common), &Backing::CommonFile(offset)) => map(common, offset)
+                .map(|()| self.common_mappings.insert(address..address + size, (id, libc::PROT_NONE))),
             // Reserved addresses already hold untouched pages, which only lack access.
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 
-    pub(super) fn protect(&self, address: Address, size: usize, protection: i32) -> Result<()> {
+    pub(super) fn protect(&mut self, address: Address, size: usize, protection: i32) -> Result<()> {
         self.check_reserved(address, size)?;
         // SAFETY: the range lies in our reservation, and its user asks for this.
-        unsafe { pages::protect(address, size, protection) }
+        unsafe { pages::protect(address, size, protection) }?;
+        for (range, handle) in self.common_mappings_in(address, size) {
+            self.common_mappings.insert(range, (handle, protection));
+        }
+        Ok(())
     }
 
-    pub(super) fn unmap(&self, address: Address, size: usize) -> Result<()> {
+    pub(super) fn unmap(&mut self, address: Address, size: usize) -> Result<()> {
         self.check_reserved(address, size)?;
         // SAFETY: the range lies in our reservation, and its user has given it up.
-        unsafe { pages::discard(address, size) }
+        unsafe { pages::discard(address, size) }?;
+        for (range, _) in self.common_mappings_in(address, size) {
+            self.common_mappings.remove(range.start);
+        }
+        Ok(())
+    }
+
+    fn common_mappings_in(&self, address: Address, size: usize) -> Vec<(Range, PhysicalHandle)> {
+        self.common_mappings
+            .starting_in(address..address + size)
+            .map(|(range, &(id, _))| (range, id))
+            .collect()
     }
 
     /// The kind of region that holds the whole range, if one does.

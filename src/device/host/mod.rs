@@ -1,5 +1,6 @@
 //! The host back end: memory is mapped pages, and a stream is a queue on a worker thread.
 
+mod export;
 mod memory;
 mod pages;
 mod queue;

@@ -1,8 +1,10 @@
 //! The system calls behind the host's memory.
 
 use std::ffi::{c_int, c_void};
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 
 use crate::device::Address;
 use crate::error::{Error, ErrorCode, Result};
@@ -10,6 +12,8 @@ use crate::error::{Error, ErrorCode, Result};
 /// Private, so that a forked child cannot write into its parent; untouched pages cost nothing.
 const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 const NO_FILE: (c_int, usize) = (-1, 0);
+/// Bytes move to a file in pieces of this size, and a piece of zeros takes no memory there.
+static ZEROS: [u8; 64 << 10] = [0; _];
 
 pub(super) const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
@@ -114,7 +118,7 @@ unsafe fn map(
 
 /// A sparse file in memory, whose pages outlive their mappings.
 pub(super) struct PageFile {
-    file: OwnedFd,
+    file: File,
     length: usize,
 }
 
@@ -124,7 +128,68 @@ impl PageFile {
         let file = unsafe { libc::memfd_create(c"aclalloc".as_ptr(), libc::MFD_CLOEXEC) };
         check("memfd_create", 0, file >= 0)?;
         // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self { file: unsafe { OwnedFd::from_raw_fd(file) }, length: 0 })
+        Ok(Self { file: unsafe { File::from_raw_fd(file) }, length: 0 })
+    }
+
+    pub(super) fn with_length(length: usize) -> Result<Self> {
+        let mut file = Self::new()?;
+        file.extend(length).map(|_| file)
+    }
+
+    /// For another process's. Pages beyond a file's end would fault.
+    pub(super) fn import(file: BorrowedFd, length: usize) -> Result<Self> {
+        let file = File::from(file.try_clone_to_owned().map_err(|reason| failure("dup", length, reason))?);
+        match file.metadata().is_ok_and(|found| found.len() == length as u64) {
+            true => Ok(Self { file, length }),
+            false => Err(Error::refused(format!("what was received is not host memory of {length} bytes"))),
+        }
+    }
+
+    pub(super) fn export(&self) -> Result<(OwnedFd, usize)> {
+        let file = self.file.try_clone().map_err(|reason| failure("dup", self.length, reason))?;
+        Ok((file.into(), self.length))
+    }
+
+    /// The file must hold only zeros there.
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let pieces = (offset..).step_by(ZEROS.len()).zip(bytes.chunks(ZEROS.len()));
+        pieces.filter(|(_, piece)| **piece != ZEROS[..piece.len()]).try_for_each(|(at, piece)| {
+            self.file.write_all_at(piece, at as u64).map_err(|reason| failure("pwrite", piece.len(), reason))
+        })
+    }
+
+    /// Copies a part into a new file.
+    pub(super) fn copy_of(&self, offset: usize, size: usize) -> Result<Self> {
+        let (copy, mut piece, mut at) = (Self::with_length(size)?, vec![0; ZEROS.len()], offset);
+        loop {
+            // SAFETY: the file is ours, and nothing else uses its position.
+            let next = unsafe { libc::lseek(self.file.as_raw_fd(), at as libc::off_t, libc::SEEK_DATA) };
+            if next < 0 && io::Error::last_os_error().raw_os_error() == Some(libc::ENXIO) {
+                return Ok(copy);
+            }
+            check("lseek", size, next >= 0)?;
+            at = next as usize;
+            let piece = &mut piece[..ZEROS.len().min((offset + size).saturating_sub(at))];
+            if piece.is_empty() {
+                return Ok(copy);
+            }
+            self.file.read_exact_at(piece, at as u64).map_err(|reason| failure("pread", size, reason))?;
+            copy.write(at - offset, piece)?;
+            at += piece.len();
+        }
+    }
+
+    /// Moves readable and writable bytes to the start of a new file, and leaves them at their address.
+    ///
+    /// # Safety
+    /// The caller owns the range, and nothing writes it.
+    pub(super) unsafe fn take_over(address: Address, size: usize, length: usize) -> Result<Self> {
+        let file = Self::with_length(length)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            file.write(0, std::slice::from_raw_parts(address as *const u8, size))?;
+            file.map(address, size, 0, READ_WRITE).map(|()| file)
+        }
     }
 
     /// Adds untouched pages at the end, and returns their offset.
@@ -148,32 +213,42 @@ impl PageFile {
         check("fallocate", size, punched == 0)
     }
 
-    /// Maps part of the file without access. A forked child does not get it, since its writes would
-    /// reach the parent.
+    /// Maps part of the file. A forked child does not get it, since its writes would reach the parent.
     ///
     /// # Safety
-    /// The caller owns the range, and nothing uses it.
-    pub(super) unsafe fn map(&self, address: Address, size: usize, offset: usize) -> Result<()> {
+    /// The caller owns the range, and nothing uses it unless the file has the same bytes.
+    pub(super) unsafe fn map(
+        &self,
+        address: Address,
+        size: usize,
+        offset: usize,
+        protection: c_int,
+    ) -> Result<()> {
         let flags = libc::MAP_SHARED | libc::MAP_FIXED;
         // SAFETY: the caller's promise.
         unsafe {
-            map(address, size, libc::PROT_NONE, flags, (self.file.as_raw_fd(), offset))?;
+            map(address, size, protection, flags, (self.file.as_raw_fd(), offset))?;
             check("madvise", size, libc::madvise(address as *mut c_void, size, libc::MADV_DONTFORK) == 0)
                 .or_else(|error| discard(address, size).and(Err(error)))
         }
     }
 }
 
+pub(super) fn keep_in_forks(address: Address, size: usize) {
+    // SAFETY: it changes nothing in this process. If the system declines, children merely lack the range.
+    unsafe { libc::madvise(address as *mut c_void, size, libc::MADV_DOFORK) };
+}
+
 fn check(call: &str, size: usize, succeeded: bool) -> Result<()> {
-    if succeeded {
-        return Ok(());
-    }
-    let reason = io::Error::last_os_error();
+    if succeeded { Ok(()) } else { Err(failure(call, size, io::Error::last_os_error())) }
+}
+
+fn failure(call: &str, size: usize, reason: io::Error) -> Error {
     let message = format!("{call} of {size} bytes failed: {reason}");
-    Err(match reason.raw_os_error() {
+    match reason.raw_os_error() {
         Some(libc::ENOMEM | libc::EAGAIN | libc::EMFILE | libc::ENFILE) => {
             Error::out_of_memory(format!("{message}; free memory, or check ulimit and vm.max_map_count"))
         }
         _ => Error::new(ErrorCode::DRIVER, message),
-    })
+    }
 }

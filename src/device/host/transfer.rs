@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{ptr, slice, thread};
 
+use super::export::keep_bytes_in_place;
 use super::memory::Kind;
 use super::{HOST, Host, pages};
 use crate::device::counters::CallKind;
@@ -14,7 +15,11 @@ use crate::error::{Error, Result};
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 impl Host {
-    fn run(&self, stream: Option<RawStream>, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    fn run(&self, stream: Option<RawStream>, write: impl FnOnce() + Send + 'static) -> Result<()> {
+        let work = move || {
+            let _in_place = keep_bytes_in_place();
+            write();
+        };
         if let Some(stream) = stream {
             return self.launch(stream, Box::new(work));
         }
@@ -69,12 +74,13 @@ impl Transfers for Host {
             Comparison::BitSetInBoth => word & value != 0,
             Comparison::BitClearInBoth => !(word | value) != 0,
         };
-        self.run(Some(stream), move || {
+        let wait = move || {
             // SAFETY: the caller keeps the aligned word valid until the wait has ended.
             while !passes(unsafe { AtomicU64::from_ptr(address as *mut u64) }.load(Ordering::Acquire)) {
                 thread::sleep(POLL_INTERVAL);
             }
-        })
+        };
+        self.launch(stream, Box::new(wait))
     }
 
     fn locate(&self, address: Address, size: usize) -> Result<Residence> {

@@ -42,6 +42,8 @@ fn lacks<T>(what: &str) -> Result<T> {
     Err(Error::not_supported(format!("the simulated device has no {what}")))
 }
 
+impl Exports for Simulated {}
+
 impl Backend for Simulated {
     fn ordinal(&self) -> i32 {
         0

@@ -31,7 +31,8 @@ template <class Table> auto *entryBelow(Table &table, CUdeviceptr address) {
 
 uint64_t &ledgerCount(Mapping::Origin origin) {
     switch (origin) {
-    case Mapping::Origin::Vmm: return ledger.mappings;
+    case Mapping::Origin::Vmm:
+    case Mapping::Origin::Ipc: return ledger.mappings;
     case Mapping::Origin::Alloc:
     case Mapping::Origin::AllocAsync: return ledger.allocations;
     default: return ledger.hostAllocations;
@@ -43,6 +44,7 @@ bool mayAccess(const Accessor &accessor, const Mapping &mapping) {
     CUdevice owner = mapping.physical->owner;
     if (mapping.origin != Mapping::Origin::Vmm) {
         bool isPeer = mapping.origin == Mapping::Origin::Alloc && accessor.context.peers[owner];
+        isPeer |= mapping.origin == Mapping::Origin::Ipc && mapping.context->device == device;
         return owner == hostOwner || owner == device || isPeer || accessor.isCopy;
     }
     int rights = mapping.deviceRights[device];
@@ -101,7 +103,7 @@ void removeMapping(const Mapping &mapping) {
         munmap(pointerTo(mapping.address), mapping.size());
         ledger.hostBytes -= mapping.size();
     }
-    if (mapping.origin == Mapping::Origin::Alloc || mapping.origin == Mapping::Origin::AllocAsync)
+    if (mapping.origin != Mapping::Origin::Vmm && !mapping.isOnHost())
         retireAddresses(mapping.address);
     mappings.erase(CUdeviceptr(mapping.address));
 }

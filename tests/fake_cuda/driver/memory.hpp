@@ -12,7 +12,7 @@
 namespace fake {
 
 struct Mapping {
-    enum class Origin { Vmm, Alloc, AllocAsync, HostAlloc, HostRegister };
+    enum class Origin { Vmm, Alloc, AllocAsync, Ipc, HostAlloc, HostRegister };
 
     Origin origin = Origin::Vmm;
     CUdeviceptr address = 0;

@@ -152,3 +152,33 @@ TEST(an_exportable_handle_costs_no_descriptor_and_needs_the_devices_support) {
     MemoryHandle handle;
     CHECK_EQ(cuMemCreate(&handle, granule, &properties, 0), CUDA_ERROR_NOT_SUPPORTED);
 }
+
+TEST(a_legacy_handle_opens_an_allocation_in_another_process_only) {
+    Neighbour neighbour([] {
+        start();
+        CUdeviceptr address = allocate(), opened;
+        OK(cuMemsetD8_v2(address, 7, 64));
+        OK(cuCtxSynchronize());
+        CUipcMemHandle handle;
+        CHECK_EQ(cuIpcGetMemHandle(&handle, mappedGranule()), CUDA_ERROR_INVALID_VALUE);
+        OK(cuIpcGetMemHandle(&handle, address));
+        CHECK_EQ(cuIpcOpenMemHandle_v2(&opened, handle, 1), CUDA_ERROR_INVALID_CONTEXT);
+        int ends[2];
+        OK(pipe(ends));
+        CHECK_EQ(write(ends[1], &handle, sizeof handle), sizeof handle);
+        return ends[0];
+    });
+    start();
+    CUipcMemHandle handle;
+    CHECK_EQ(read(neighbour.file, &handle, sizeof handle), sizeof handle);
+    CUdeviceptr first, second;
+    OK(cuIpcOpenMemHandle_v2(&first, handle, 1));
+    OK(cuIpcOpenMemHandle_v2(&second, handle, 1));
+    OK(cuIpcCloseMemHandle(second));
+    CHECK(first == second && peek(first) == 7);
+    OK(cuIpcCloseMemHandle(first));
+    neighbour.die();
+    CHECK_EQ(cuIpcOpenMemHandle_v2(&first, handle, 1), CUDA_ERROR_INVALID_VALUE);
+    neighbour.removeFolder();
+    BREAKS("bad-handle", 1, cuIpcCloseMemHandle(first));
+}

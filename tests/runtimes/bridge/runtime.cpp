@@ -158,6 +158,20 @@ CUresult cudaPointerGetAttributes(int *typeAndDevice, CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
+// The fake orders no work between processes, so an event's work has ended before it travels.
+CUresult cudaIpcGetEventHandle(CUipcMemHandle *handle, CUevent event) {
+    return *handle = {}, inContext(cuEventSynchronize, event);
+}
+
+CUresult cudaIpcOpenEventHandle(CUevent *event, CUipcMemHandle) {
+    return inContext(cuEventCreate, event, 0U);
+}
+
+FORWARD(cudaIpcGetMemHandle, cuIpcGetMemHandle, (CUipcMemHandle * handle, CUdeviceptr address),
+        handle, address)
+FORWARD(cudaIpcOpenMemHandle, cuIpcOpenMemHandle_v2,
+        (CUdeviceptr * address, CUipcMemHandle handle, unsigned flags), address, handle, flags)
+FORWARD(cudaIpcCloseMemHandle, cuIpcCloseMemHandle, (CUdeviceptr address), address)
 FORWARD(cudaDeviceSynchronize, cuCtxSynchronize, ())
 FORWARD(cudaDeviceGetStreamPriorityRange, cuCtxGetStreamPriorityRange, (int *least, int *greatest),
         least, greatest)

@@ -1,0 +1,50 @@
+//! Sharing the host's memory with other processes. What is exported gets a file in memory of its own.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use super::memory::Kind;
+use super::{Host, pages};
+use crate::device::counters::CallKind;
+use crate::device::*;
+use crate::error::Result;
+use crate::process::PerProcess;
+
+/// Taken before the table of memory.
+static PLACE_OF_BYTES: PerProcess<RwLock<()>> = PerProcess::new(RwLock::default);
+
+/// For work that writes memory and waits for nothing, so that no export moves the bytes meanwhile.
+pub(super) fn keep_bytes_in_place() -> RwLockReadGuard<'static, ()> {
+    PLACE_OF_BYTES.get().read().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn keep_writers_out() -> RwLockWriteGuard<'static, ()> {
+    PLACE_OF_BYTES.get().write().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Exports for Host {
+    fn can_export(&self) -> bool {
+        true
+    }
+
+    fn export_handle(&self, handle: PhysicalHandle) -> Result<OwnedFd> {
+        let _alone = keep_writers_out();
+        self.memory(CallKind::Memory).export_handle(handle)
+    }
+
+    fn import_handle(&self, file: BorrowedFd, size: usize) -> Result<PhysicalHandle> {
+        self.memory(CallKind::Memory).import_handle(file, size)
+    }
+
+    fn export_allocation(&self, address: Address) -> Result<ExportedAllocation> {
+        let _alone = keep_writers_out();
+        let (file, size) = self.memory(CallKind::Memory).export_allocation(address)?;
+        Ok(ExportedAllocation::File(file, size))
+    }
+
+    fn keep_in_forks(&self, address: Address, size: usize) {
+        if self.memory(CallKind::Other).kind_of(address, size) == Some(Kind::Reservation) {
+            pages::keep_in_forks(address, size);
+        }
+    }
+}
