@@ -114,7 +114,7 @@ const HEADERS: &[Header] = &[
     Header {
         path: "aclalloc/torch/library.h",
         summary: "What aclalloc/torch.hpp needs of the library beyond PyTorch's hooks. Programs do not call it.",
-        sources: &["torch_allocator.rs"],
+        sources: &["torch_allocator.rs", "torch_pinned.rs"],
         system_includes: &["stdbool.h", "stddef.h", "stdint.h"],
         includes: &["../../aclalloc.h"],
         preamble: None,

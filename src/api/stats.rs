@@ -90,6 +90,18 @@ statistics! {
         direct_free_ns: u64,
         /// The bytes that the direct allocator holds.
         direct_occupied_bytes: u64,
+        /// The pinned pool's bytes that are in use, or wait for their copies. All devices share that pool.
+        pinned_live_bytes: u64,
+        /// The host memory that it keeps pinned.
+        pinned_reserved_bytes: u64,
+        /// Its most live bytes since [`reset_peaks`](crate::reset_peaks).
+        pinned_peak_live_bytes: u64,
+        /// Its most reserved bytes since then.
+        pinned_peak_reserved_bytes: u64,
+        /// Its calls that have pinned a range.
+        pin_count: u64,
+        /// Those that have given one back.
+        unpin_count: u64,
     }
 }
 

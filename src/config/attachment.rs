@@ -10,6 +10,8 @@ pub(crate) enum AllocatorKind {
     Pool,
     Direct,
     ThreadLocal,
+    /// What `allocator=pool` means with `memory=pinned_host`.
+    PinnedPool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,8 +60,14 @@ impl AttachSettings {
                 Key::Process(_) => return Err(setting.misplaced()),
             }
         }
-        if parsed.memory == MemoryKind::PinnedHost && parsed.allocator != AllocatorKind::Direct {
-            return Err(Error::invalid("bad setting \"memory=pinned_host\": it needs allocator=direct"));
+        match (parsed.memory, parsed.allocator) {
+            (MemoryKind::PinnedHost, AllocatorKind::Pool) => parsed.allocator = AllocatorKind::PinnedPool,
+            (MemoryKind::PinnedHost, AllocatorKind::ThreadLocal) => {
+                return Err(Error::invalid(
+                    "bad setting \"memory=pinned_host\": it needs allocator=pool or allocator=direct",
+                ));
+            }
+            _ => {}
         }
         Ok(parsed)
     }
@@ -92,12 +100,15 @@ mod tests {
     fn errors_say_what_to_do() {
         for (text, cure) in [
             ("limit=1GiB", "aclallocConfigure"),
-            ("memory=pinned_host", "needs allocator=direct"),
+            ("allocator=thread_local,memory=pinned_host", "needs allocator=pool or allocator=direct"),
             ("allocator=slab", "pool, direct, thread_local"),
             ("quiet=maybe", "on, off"),
         ] {
             let message = AttachSettings::parse(text).unwrap_err().to_string();
-            assert!(message.contains(text) && message.contains(cure), "{message}");
+            assert!(
+                message.contains(text.rsplit(',').next().unwrap()) && message.contains(cure),
+                "{message}"
+            );
         }
     }
 }

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::{Address, Device, Transfer};
+use super::{Address, Device, Transfer, host_room};
 use crate::error::{Error, Result};
 use crate::placement::overlap;
 
@@ -25,8 +25,7 @@ impl Backup {
     /// The ranges must be mapped, with no work pending. Waits for the copies, so no lock may be held.
     pub(crate) fn save(device: Device, ranges: Vec<Range<Address>>) -> Result<Self> {
         let (len, mut bytes) = (ranges.iter().map(Range::len).sum(), Vec::new());
-        // The system would promise any amount, and kill the process when it is touched.
-        if available_memory().is_some_and(|available| len > available)
+        if host_room::available().is_some_and(|available| len > available)
             || bytes.try_reserve_exact(len).is_err()
         {
             return Err(Error::out_of_memory(format!("the host has no room for {len} sleeping bytes")));
@@ -76,13 +75,4 @@ impl Drop for Backup {
             std::mem::forget(std::mem::take(&mut self.bytes));
         }
     }
-}
-
-/// What the kernel could give without killing anything, if it says.
-fn available_memory() -> Option<usize> {
-    let report = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = |key| -> Option<usize> {
-        report.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
-    };
-    Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:")?) << 10)
 }

@@ -19,6 +19,7 @@ mod rt_error_codes;
 #[cfg(test)]
 mod schedules;
 mod torch_allocator;
+mod torch_pinned;
 
 pub use aclalloc::*;
 pub use allocator::*;
@@ -27,3 +28,4 @@ pub use onnxruntime::*;
 pub use rt::*;
 pub use rt_error_codes::*;
 pub use torch_allocator::*;
+pub use torch_pinned::*;

@@ -9,6 +9,7 @@ use crate::books::tag::TagId;
 use crate::device;
 use crate::error::{Error, Result};
 use crate::plain::direct::Direct;
+use crate::pool::pinned;
 use crate::registry::descriptor::{self, Counts};
 
 type Named<T> = (&'static str, fn(T) -> u64);
@@ -45,6 +46,13 @@ const OF_A_DEVICE: &[Named<&Books>] = &[
     ("direct_free_bytes", |books| Direct::of(books.device).tally.frees.bytes.load(Relaxed)),
     ("direct_free_ns", |books| Direct::of(books.device).tally.frees.nanoseconds.load(Relaxed)),
     ("direct_occupied_bytes", |books| Direct::of(books.device).tally.occupied()),
+    // The pinned pool is the process's, so every device shows the same.
+    ("pinned_live_bytes", |_| pinned::figures().live.current as u64),
+    ("pinned_reserved_bytes", |_| pinned::figures().reserved.current as u64),
+    ("pinned_peak_live_bytes", |_| pinned::figures().live.peak as u64),
+    ("pinned_peak_reserved_bytes", |_| pinned::figures().reserved.peak as u64),
+    ("pin_count", |_| pinned::figures().pinning_calls() as u64),
+    ("unpin_count", |_| pinned::figures().ranges.lost() as u64),
 ];
 
 const OF_A_TAG: &[Named<&Account>] = &[
@@ -100,10 +108,11 @@ pub(crate) fn tag_stat_names() -> impl Iterator<Item = &'static str> {
     OF_A_TAG.iter().map(|stat| stat.0)
 }
 
-/// Lowers the peaks of a device and its tags to the present values.
+/// Lowers the peaks of a device, its tags and the pinned pool to the present values.
 pub fn reset_peaks(device: i32) -> Result<()> {
     let books = Books::of(device::get(device)?);
     books.ledger.reset_peaks();
+    pinned::reset_peaks();
     books.accounts.all().iter().for_each(|(_, account)| account.reset_peaks());
     Ok(())
 }

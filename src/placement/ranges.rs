@@ -32,6 +32,11 @@ impl<T> Ranges<T> {
         self.last_overlapping(&(address..address.saturating_add(1)))
     }
 
+    pub(crate) fn holding_mut(&mut self, address: usize) -> Option<&mut T> {
+        let (_, (end, value)) = self.0.range_mut(..=address).next_back()?;
+        (*end > address).then_some(value)
+    }
+
     pub(crate) fn last_overlapping(&self, range: &Range) -> Option<(Range, &T)> {
         let (&start, (end, value)) = self.0.range(..range.end).next_back()?;
         (*end > range.start).then_some((start..*end, value))

@@ -4,5 +4,5 @@
 
 pub(crate) mod direct;
 pub(crate) mod local;
-mod order;
+pub(crate) mod order;
 pub(crate) mod user;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::order::{After, Fence, Vouch, graphs};
 
-pub(super) fn fence_all_work(vouch: &Vouch, after: After, fences: &mut Vec<Arc<Fence>>) -> Result<()> {
+pub(crate) fn fence_all_work(vouch: &Vouch, after: After, fences: &mut Vec<Arc<Fence>>) -> Result<()> {
     match after {
         After::Stream(stream) if !vouch.covers(stream) => {
             let own = &vouch.promise;

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod aged;
 mod borrow;
 mod class;
 mod commons;
@@ -14,6 +15,7 @@ mod grow;
 mod heap;
 mod miss;
 mod order;
+pub(crate) mod pinned;
 mod place;
 mod plan;
 mod recent;
@@ -37,6 +39,7 @@ use std::sync::Arc;
 use self::class::Class;
 use self::commons::Reach;
 pub(crate) use self::heap::Heap;
+pub(crate) use self::plan::ageing::{Ageing, Idle};
 pub(crate) use self::recent::{recent_heap, recent_heap_on, remember_on};
 pub(crate) use self::request::Request;
 pub(crate) use self::seat::{Claim, Passed, Seat};

@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::order::{Fence, Promise, Runtime, Stamp, StreamId, Urgency, device_fence};
 use crate::placement::{ALIGNMENT, Range, Tlsf, overlap, push_merging};
 
-const EVERYWHERE: Range = 0..usize::MAX;
+pub(super) const EVERYWHERE: Range = 0..usize::MAX;
 
 pub(super) struct State {
     pub(super) heaps: Directory,
@@ -209,9 +209,20 @@ impl State {
 
     /// Withdraws all idle pages of the heaps that `is_wanted` picks.
     pub(super) fn withdraw_all(&mut self, page: usize, is_wanted: impl Fn(&Heap) -> bool) -> Result<()> {
+        self.withdraw_all_on(Terms::Free, page, is_wanted)
+    }
+
+    pub(super) fn withdraw_all_on(
+        &mut self,
+        terms: Terms,
+        page: usize,
+        is_wanted: impl Fn(&Heap) -> bool,
+    ) -> Result<()> {
         for member in 0..self.heaps.members.len() {
             if is_wanted(self.heaps.members[member].heap) {
-                Class::ALL.into_iter().try_for_each(|class| self.withdraw(member, class, page).map(drop))?;
+                for class in Class::ALL {
+                    self.withdraw_pages(member, class, (page, None), terms)?;
+                }
             }
         }
         Ok(())
@@ -276,7 +287,7 @@ impl State {
 
     /// Whole handles or segments of a section's commons, highest first, until they make up `wanted`
     /// bytes, and never more than `allowed`.
-    fn idle_units(
+    pub(super) fn idle_units(
         &self,
         section: usize,
         class: Class,
@@ -367,7 +378,12 @@ impl State {
         segments
     }
 
-    fn remove_segments(&mut self, section: usize, class: Class, places: &[Range]) -> Vec<Allocation> {
+    pub(super) fn remove_segments(
+        &mut self,
+        section: usize,
+        class: Class,
+        places: &[Range],
+    ) -> Vec<Allocation> {
         places.iter().for_each(|place| self.sections[section].lose(class, place));
         places.iter().filter_map(|place| self.source.segments.remove(place)).collect()
     }

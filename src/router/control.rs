@@ -15,7 +15,7 @@ use crate::insight::{self, debug};
 use crate::order::graphs::{self, GraphPoolId};
 use crate::order::{Runtime, Stamp, Urgency, device_fence, release, whole_device};
 use crate::plain::user::run_delayed_frees;
-use crate::pool::{Contents, SleepWait};
+use crate::pool::{Contents, SleepWait, pinned};
 
 /// Changes the process-wide settings that `settings` names, as in `"limit=8GiB"`.
 ///
@@ -39,6 +39,8 @@ pub fn configure(settings: &str) -> Result<()> {
             if now.peers != earlier.peers {
                 memory.pool.open_to_peers()?;
             }
+        }
+        if used_devices().next().is_some() || pinned::figures().reserved.current > 0 {
             idle::watch();
         }
         if now.trace != earlier.trace {
@@ -54,6 +56,7 @@ pub fn configure(settings: &str) -> Result<()> {
     outcome?;
     // The setting stands. What cannot be released now is released at the next miss.
     DeviceMemory::all().for_each(|memory| drop(caches::shrink_to_limit(memory)));
+    let _ = pinned::shrink_to_limit();
     Ok(())
 }
 
@@ -91,13 +94,14 @@ pub(crate) fn with_tag_settings<T>(
 }
 
 /// Waits for earlier frees on a device, then releases idle memory until at most `keep` bytes of it
-/// are left. Returns the bytes released.
+/// are left, and does the same in the pinned pool. Returns the bytes that went back to the device.
 pub fn trim(device: i32, keep: usize) -> Result<usize> {
     // CuPy has no other way to ask for the caches that it keeps for graphs.
-    trim_for(&[Runtime::Cupy, Runtime::Ort], device::get(device)?, keep)
+    let released = trim_for(&[Runtime::Cupy, Runtime::Ort], device::get(device)?, keep)?;
+    pinned::trim(keep).map(|()| released)
 }
 
-/// Like [`trim`], and includes what these runtimes keep for their graphs.
+/// Like [`trim`] for the device alone, and includes what these runtimes keep for their graphs.
 pub(crate) fn trim_for(runtimes: &[Runtime], device: Device, keep: usize) -> Result<usize> {
     let memory = DeviceMemory::of(device);
     release::wait_for_prompt_releases(device);

@@ -15,6 +15,7 @@ mod control;
 mod frees;
 mod idle;
 mod memory;
+mod pinned;
 mod pooled;
 mod relief;
 mod request;
@@ -33,6 +34,7 @@ pub(crate) use self::control::{
     run_due_frees, sleep, surrender_kept_caches, synchronize, trim_for, trim_gpus_for,
 };
 pub(crate) use self::frees::{free, note_failed_free, record_stream, try_free};
+pub(crate) use self::pinned::lend_pinned;
 pub(crate) use self::relief::{retry_after, wait_for_all_releases, with_room_outside};
 pub(crate) use self::request::{
     allocate_in_graph, allocate_or_fall_back, allocate_unattached, reuses_memory,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::attachment::{self, Terms};
 use super::memory::DeviceMemory;
 use super::reset::notice_reset;
-use super::{caches, pooled, relief, shortage, startup, watchers};
+use super::{caches, pinned, pooled, relief, shortage, startup, watchers};
 use crate::books::Books;
 use crate::books::blocks::{self, Block, Origin, Wish};
 use crate::books::object::{Object, not_attached};
@@ -118,9 +118,10 @@ pub(crate) fn allocate_in_graph(
     outcome.inspect(note_peaks)
 }
 
-/// Whether a block from the allocator of this entry may lie in the bytes of an earlier one, in a pool of ours.
+/// Whether a block from the allocator of this entry may lie in bytes that earlier work of its stream still uses.
 pub(crate) fn reuses_memory(entry: Option<Entry>) -> bool {
-    entry.is_none_or(|entry| entry.is_built_in && !Object(entry.callbacks.object).is(AllocatorKind::Direct))
+    let reuses = |object: Object| object.is(AllocatorKind::Pool) || object.is(AllocatorKind::ThreadLocal);
+    entry.is_none_or(|entry| entry.is_built_in && reuses(Object(entry.callbacks.object)))
 }
 
 fn note_peaks(block: &Block) {
@@ -242,10 +243,11 @@ fn from_unpooled(object: Object, special: Option<Stream>, wish: Wish) -> Result<
         relief::with_room(memory, size, attempt)
     };
     let account = memory.accounts.of(tag).filter(|_| kind == MemoryKind::Device);
-    let block = checked(promise.stream, tag, size, || match account {
-        Some(account) => account.spend_unpooled(tag, size, allocate),
-        None => allocate(),
-    })?;
+    let block = match account {
+        _ if object.is(AllocatorKind::PinnedPool) => pinned::allocate(&vouch, size),
+        Some(account) => checked(promise.stream, tag, size, || account.spend_unpooled(tag, size, allocate)),
+        None => checked(promise.stream, tag, size, allocate),
+    }?;
     if let Some(stand_in) = hold {
         uses::hold(block.address(), stand_in);
         blocks::find(block.handle()).expect("it was just issued").involve();

@@ -96,7 +96,8 @@ fn bad_arguments_are_refused() {
     run(&["replay"]).assert_failed(2, &["<TRACE>"]);
     run(&["replay", SAMPLE, "--passes", "0"]).assert_failed(2, &["--passes"]);
     run(&["replay", SAMPLE, "--config", "limt=1GiB"]).assert_failed(2, &["did you mean limit?"]);
-    run(&["replay", SAMPLE, "--config", "memory=pinned_host"]).assert_failed(2, &["allocator=direct"]);
+    run(&["replay", SAMPLE, "--config", "allocator=thread_local,memory=pinned_host"])
+        .assert_failed(2, &["allocator=direct"]);
     run(&["replay", SAMPLE, "--device", "5"]).assert_failed(1, &["no device 5"]);
 }
 

@@ -96,7 +96,7 @@ words! {
     MemoryKind {
         /// The device's. This is the default.
         Device = "device",
-        /// Pinned host memory, which needs [`AllocatorKind::Direct`].
+        /// Pinned host memory, from the pinned pool or [`AllocatorKind::Direct`].
         PinnedHost = "pinned_host",
     }
 }

@@ -139,6 +139,13 @@ impl Lanes {
         }
     }
 
+    /// How many chunks it has, and how many of them are empty.
+    pub(super) fn count_chunks(&self) -> (usize, usize) {
+        self.lanes.iter().fold((self.loose.len(), self.loose.len()), |(all, empty), (_, lane)| {
+            (all + lane.chunks.iter().count(), empty + lane.buddy.empty_chunks())
+        })
+    }
+
     /// Gives up at most `count` empty chunks.
     pub(super) fn give_up(&mut self, count: usize) -> Result<Vec<Loose>> {
         self.loosen(|_| 0)?;

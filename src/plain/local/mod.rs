@@ -318,6 +318,13 @@ impl Locals {
         self.all.lock().iter().flat_map(|local| local.state.lock().lanes.take_chunks()).collect()
     }
 
+    /// How many chunks there are, and how many of them are empty.
+    pub(crate) fn count_chunks(&self) -> (usize, usize) {
+        let all = self.all.lock();
+        let counts = all.iter().map(|local| local.state.lock().lanes.count_chunks());
+        counts.fold((0, 0), |sum, count| (sum.0 + count.0, sum.1 + count.1))
+    }
+
     pub(crate) fn has_orphans(&self) -> bool {
         self.has_orphans.load(Relaxed)
     }

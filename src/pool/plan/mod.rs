@@ -2,9 +2,11 @@
 //!
 //! Nothing here takes a lock, calls the driver or waits.
 
+pub(super) mod ageing;
 mod budget;
 pub(super) mod handles;
 mod lenders;
+pub(super) mod pinning;
 #[cfg(test)]
 mod tests;
 pub(super) mod tuning;

@@ -1,5 +1,8 @@
 //! Every tuning number of the pool. A *share* is of the most that the program has needed.
 
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 /// One live block pins its whole handle, so blocks up to this size live apart, in handles of one page.
 pub(crate) const SMALL_LIMIT: usize = 1 << 20;
 
@@ -54,3 +57,14 @@ pub(super) const BLOCKS_PER_HANDLE: usize = 3;
 
 /// Every miss searches the views, so only so many that no block uses are kept.
 pub(crate) const UNUSED_VIEWS: usize = 64;
+
+/// Idle memory that stays away this long was worth the milliseconds that it takes to get it back, so its
+/// return is no sign of thrashing.
+pub(super) const WORTHWHILE_ABSENCE: Duration = Duration::from_secs(10);
+
+/// A usual range of the pinned pool is this fraction of that pool, so that the calls are few and the last range
+/// wastes little.
+pub(super) const PINNED_RANGES_PER_POOL: usize = 8;
+
+/// Its bounds. The shortest holds a huge page wherever it lies, and the longest takes some milliseconds to pin.
+pub(super) const PINNED_RANGE: RangeInclusive<usize> = 4 << 20..=64 << 20;

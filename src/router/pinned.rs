@@ -1,0 +1,28 @@
+//! Requests to the pinned pool. The device's pressure callbacks and caches have no part in them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::memory::DeviceMemory;
+use super::{idle, startup, watchers};
+use crate::books::blocks::Block;
+use crate::device::{Address, Device};
+use crate::error::{Result, is_refusal};
+use crate::order::Vouch;
+use crate::pool::pinned;
+
+/// For an attachment.
+pub(super) fn allocate(vouch: &Arc<Vouch>, size: usize) -> Result<Block> {
+    let memory = DeviceMemory::of(vouch.promise.stream.device);
+    watchers::report_use();
+    startup::start(memory)?;
+    memory.catch_up()?;
+    let outcome = pinned::allocate(Arc::clone(vouch), size);
+    memory.ledger.failed.fetch_add(is_refusal(&outcome).into(), Relaxed);
+    outcome
+}
+
+/// For a runtime. It is no use of the device, whose floors stay unmapped.
+pub(crate) fn lend_pinned(device: Device, size: usize) -> Result<Address> {
+    pinned::lend(device, size).inspect(|_| idle::watch())
+}
