@@ -29,7 +29,8 @@ pub use api::{Block, DescriptorStats, GraphPool, Recording, Stats, TagStats};
 #[cfg(feature = "cudarc")]
 pub use api::{CudaBuffer, CudaPart};
 pub use api::{descriptor_stats, settings, snapshot, write_snapshot};
-pub use books::tag::{tags, with_tag};
+pub use books::naming::tags;
+pub use books::scope::with_tag;
 /// The release of cudarc that [`CudaBuffer`] works with.
 #[cfg(feature = "cudarc")]
 pub use cudarc_of_program as cudarc;

@@ -72,6 +72,16 @@ statistics! {
         grown_for_other_caches_bytes: u64,
         /// The same because its idle memory lay in pieces, or was kept for graphs.
         grown_for_fragmentation_bytes: u64,
+        /// The sleeps.
+        sleep_count: u64,
+        /// The wakes.
+        wake_count: u64,
+        /// The bytes that sleeps have copied to the host.
+        saved_bytes: u64,
+        /// The bytes that wakes have copied back.
+        restored_bytes: u64,
+        /// The nanoseconds that callers have waited to enter a model.
+        waited_ns: u64,
         /// All calls to the driver.
         driver_calls: u64,
         /// Those that get, map or release memory.
@@ -126,6 +136,16 @@ statistics! {
         free_count: u64,
         /// The requests that ran out of memory.
         failed_count: u64,
+        /// The sleeps.
+        sleep_count: u64,
+        /// The wakes.
+        wake_count: u64,
+        /// The bytes that sleeps have copied to the host.
+        saved_bytes: u64,
+        /// The bytes that wakes have copied back.
+        restored_bytes: u64,
+        /// The nanoseconds that callers have waited to enter a model.
+        waited_ns: u64,
     }
 }
 

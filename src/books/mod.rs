@@ -5,8 +5,10 @@
 pub(crate) mod account;
 pub(crate) mod blocks;
 pub(crate) mod ledger;
+pub(crate) mod naming;
 pub(crate) mod object;
 pub(crate) mod peak;
+pub(crate) mod scope;
 pub(crate) mod stock;
 pub(crate) mod stream_tags;
 pub(crate) mod table;

@@ -1,8 +1,8 @@
-//! The tags that attachments get by themselves. A tag lasts for ever, so where streams come and go, one that
-//! has ended and is empty is handed on.
+//! The tags that attachments get by themselves. Each keeps its slot, and its kind of memory. So where streams
+//! come and go, one that has ended and is empty is handed on.
 
-use super::Books;
-use super::tag::{self, TagId};
+use super::tag::{Held, TagId, with_names};
+use super::{Books, naming};
 use crate::config::TagSettings;
 use crate::device::RawStream;
 use crate::error::Result;
@@ -29,7 +29,7 @@ pub(crate) fn take(stream: RawStream, settings: TagSettings) -> Result<(TagId, b
     let is_empty = |tag| {
         Books::all().all(|books| books.accounts.of(tag).is_none_or(|account| account.usage().live == 0))
     };
-    if let Ok(tag) = TagId::find(&name) {
+    if let Ok(tag) = naming::find(&name).map(Held::keep) {
         STATE.with(|state| state.ended.retain(|&ended| ended != tag));
         return Ok((tag, false));
     }
@@ -40,20 +40,23 @@ pub(crate) fn take(stream: RawStream, settings: TagSettings) -> Result<(TagId, b
         state.made += usize::from(spare.is_none());
         (spare, state.made)
     });
+    let named = |name: &str| naming::hold_for(name, settings).map(Held::keep);
     let tag = match spare {
-        None if number <= LASTING => return TagId::named(&name).map(|tag| (tag, false)),
-        None => TagId::named(&format!("stream #{}", number - LASTING))?,
+        None if number <= LASTING => return named(&name).map(|tag| (tag, false)),
+        None => named(&format!("stream #{}", number - LASTING))?,
         Some(tag) => tag,
     };
-    Books::all().filter_map(|books| books.accounts.of(tag)).for_each(|account| account.restart());
-    tag::set_alias(tag, name);
+    Books::all()
+        .filter_map(|books| books.accounts.of(tag))
+        .for_each(|account| account.resume(Default::default()));
+    with_names(|names| *names.alias_of(tag) = Some(name));
     Ok((tag, spare.is_some()))
 }
 
 /// For a tag whose attachment has ended, or was never made.
 pub(crate) fn end(tag: TagId) {
     super::edit_tag(tag, |settings| TagSettings { budget: None, reserve: None, ..settings });
-    if tag::has_alias(tag) {
+    if with_names(|names| names.alias_of(tag).is_some()) {
         STATE.with(|state| state.ended.extend((!state.ended.contains(&tag)).then_some(tag)));
     }
 }

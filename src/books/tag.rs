@@ -1,88 +1,58 @@
 //! Tags: names under which blocks are counted, budgeted and put to sleep.
 //!
-//! A tag lasts as long as the process, and a forked child inherits it with its settings.
+//! # Invariant
+//!
+//! A [`TagId`] numbers a *slot*, to which accounts, sections and heaps belong for good. A name has its slot
+//! while it is [`Held`], has settings or has blocks. After that the slot may go to another name, so that a tag
+//! for each request adds nothing. A forked child inherits the names and their settings.
 
 pub(crate) mod frames;
+pub(super) mod names;
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString};
-use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 
+use self::names::Names;
+pub(crate) use self::names::TagId;
 use super::table::Table;
-use crate::common::text::quoted;
-use crate::config::{self, MAX_TAG_NAME_BYTES as MAX_NAME_BYTES, TagSettings};
-use crate::detours;
-use crate::error::{Error, Result};
+use crate::config::{self, TagSettings};
 use crate::process::Inherited;
 
-/// Each tag that is used keeps some memory of its own, so a name for every request is a mistake.
-const MAX_TAGS: usize = 4096;
 /// No tag's number.
 const UNREAD: u32 = u32::MAX;
 
-static TAGS: Table<Tag> = Table::new();
-static BY_NAME: Inherited<BTreeMap<&'static str, TagId>> = Inherited::new(BTreeMap::new());
-/// The second name of a tag that is handed on.
-static ALIASES: Inherited<BTreeMap<TagId, String>> = Inherited::new(BTreeMap::new());
+/// `None` for a slot that takes names.
+static SLOTS: Table<(TagId, Option<Blend>)> = Table::new();
+static NAMES: Inherited<Names> = Inherited::new(Names::new());
+static BLENDS: Inherited<BTreeMap<Blend, TagId>> = Inherited::new(BTreeMap::new());
 /// The number of the process's tag. The environment is read before any tag is made or looked for.
 static OF_PROCESS: AtomicU32 = AtomicU32::new(UNREAD);
 
-thread_local! {
-    static IN_SCOPE: Cell<TagId> = const { Cell::new(TagId::NONE) };
-    static PUSHED: RefCell<Vec<Pushed>> = const { RefCell::new(Vec::new()) };
+/// What a block is to its model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// Scratch or a result, which never sleeps with the model.
+    Working,
+    Loaded,
+    /// In a graph's pool. Replays write there, however read-only the model is.
+    Graph,
 }
 
-/// An open scope of a thread.
-struct Pushed {
-    /// What `IN_SCOPE` was before.
-    outer: TagId,
-    /// The scopes of frames that lie around it. Any other that is on the stack lies within it.
-    hidden: Vec<usize>,
+/// A model's blocks of one role and one plain tag, if any. They count for both tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Blend {
+    pub(crate) model: TagId,
+    pub(crate) role: Role,
+    pub(crate) plain: TagId,
 }
 
-struct Tag {
-    id: TagId,
-    name: Box<str>,
-    c_name: CString,
-    settings: Inherited<TagSettings>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct TagId(pub(crate) u32);
+/// Keeps a name in its slot.
+pub(crate) struct Held(TagId);
 
 impl TagId {
     pub(crate) const NONE: Self = Self(0);
-
-    /// The tag of this name, which is made if it is new.
-    pub(crate) fn named(name: &str) -> Result<Self> {
-        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains('\0') {
-            return Err(Error::invalid(format!(
-                "a tag's name has 1 to {MAX_NAME_BYTES} bytes, none of them NUL"
-            )));
-        }
-        Self::find(name).or_else(|_| Self::make(name, TagSettings::default()))
-    }
-
-    /// If another thread was first, its tag and its settings stay.
-    fn make(name: &str, settings: TagSettings) -> Result<Self> {
-        let found = BY_NAME.with(|by_name| {
-            if let Some(&id) = by_name.get(name) {
-                return Some(id);
-            }
-            let settings = Inherited::new(settings);
-            let c_name = CString::new(name).ok()?;
-            let make = |number| Tag { id: Self(number), name: name.into(), c_name, settings };
-            let tag = (by_name.len() < MAX_TAGS).then(|| TAGS.push(make))??;
-            by_name.insert(&tag.name, tag.id);
-            Some(tag.id)
-        });
-        found.ok_or_else(|| {
-            Error::invalid(format!("there are {MAX_TAGS} tags already; use their names again"))
-        })
-    }
 
     /// The tag of the blocks that get none from a scope or a stream.
     #[inline]
@@ -97,47 +67,109 @@ impl TagId {
         OF_PROCESS.store(self.0, Release);
     }
 
-    pub(crate) fn find(name: &str) -> Result<Self> {
-        Self::of_process();
-        BY_NAME.with(|by_name| by_name.get(name).copied()).or_else(|| by_alias(name)).ok_or_else(|| {
-            let name = quoted(name, MAX_NAME_BYTES);
-            Error::invalid(format!("there is no tag {name}; pass NULL for all blocks"))
-        })
-    }
-
-    fn for_scope(name: &str) -> Result<Self> {
-        Self::named(name).inspect(|_| detours::note_tag_scope())
-    }
-
-    /// This tag, unless the thread is in a scope.
-    #[inline]
-    pub(crate) fn unless_scoped(self) -> Self {
-        if detours::any() { self.unless(innermost_scope()) } else { self }
-    }
-
     /// This tag, unless `scope` is one.
     #[inline(always)]
     pub(crate) fn unless(self, scope: Self) -> Self {
         if scope == Self::NONE { self } else { scope }
     }
 
-    pub(crate) fn name(self) -> Option<&'static str> {
-        self.get().map(|tag| &*tag.name)
+    pub(crate) fn blend(self) -> Option<Blend> {
+        SLOTS.get(self.0 as usize)?.1
     }
 
+    /// The named tags that count its blocks, the plain one first.
+    pub(crate) fn wholes(self) -> impl Iterator<Item = Self> {
+        let wholes = self.blend().map_or([self, Self::NONE], |blend| [blend.plain, blend.model]);
+        wholes.into_iter().filter(|&whole| whole != Self::NONE)
+    }
+
+    /// The model whose sleep takes its blocks.
+    pub(crate) fn sleeps_with(self) -> Option<Self> {
+        self.blend().filter(|blend| blend.role != Role::Working).map(|blend| blend.model)
+    }
+
+    /// A blend goes by its plain tag, or else by its model.
+    pub(crate) fn name(self) -> Option<Arc<str>> {
+        self.wholes().next().and_then(|whole| NAMES.with(|names| names.name_of(whole)))
+    }
+
+    /// A blend has none of its own, and takes only its kind of memory from its wholes.
     pub(crate) fn settings(self) -> TagSettings {
-        self.get().map(|tag| tag.settings.with(|settings| *settings)).unwrap_or_default()
+        if self.blend().is_none() {
+            return NAMES.with(|names| names.settings_of(self));
+        }
+        TagSettings { vmm: self.wholes().find_map(|whole| whole.settings().vmm), ..TagSettings::default() }
     }
 
     /// Returns the earlier settings.
     pub(crate) fn edit(self, edit: impl FnOnce(TagSettings) -> TagSettings) -> TagSettings {
-        let replace = |settings: &mut TagSettings| std::mem::replace(settings, edit(*settings));
-        self.get().map(|tag| tag.settings.with(replace)).unwrap_or_default()
+        NAMES.with(|names| names.edit(self, edit))
     }
 
-    fn get(self) -> Option<&'static Tag> {
-        TAGS.get(self.0 as usize)
+    /// For a tag that cannot lose its slot meanwhile, as in a scope.
+    pub(crate) fn hold(self) -> Vec<Held> {
+        let hold = |whole| NAMES.with(|names| names.hold(whole));
+        self.wholes().inspect(|&whole| hold(whole)).map(Held).collect()
     }
+
+    /// Undoes a `hold` whose result was forgotten.
+    pub(crate) fn let_go(self) {
+        self.wholes().for_each(|whole| drop(Held(whole)));
+    }
+
+    /// Differs whenever a read-only model's loaded blocks may have changed. `None` for all other blocks.
+    pub(crate) fn read_only_edition(self) -> Option<u64> {
+        let model = self.blend().filter(|blend| blend.role == Role::Loaded)?.model;
+        NAMES.with(|names| names.read_only_edition(model))
+    }
+
+    /// For a model whose loaded blocks are about to change.
+    pub(crate) fn begin_edition(self) {
+        NAMES.with(|names| names.begin_edition(self));
+    }
+}
+
+impl Blend {
+    pub(crate) fn tag(self) -> TagId {
+        let blend = Self { plain: if self.plain == self.model { TagId::NONE } else { self.plain }, ..self };
+        if blend.model == TagId::NONE || (blend.role == Role::Working && blend.plain == TagId::NONE) {
+            return blend.plain.unless(blend.model);
+        }
+        // With no slot left the blocks are still the model's, and merely stay awake.
+        BLENDS.with(|all| *all.entry(blend).or_insert_with(|| new_slot(Some(blend)).unwrap_or(blend.model)))
+    }
+}
+
+impl Held {
+    pub(crate) fn id(&self) -> TagId {
+        self.0
+    }
+
+    /// The name keeps its slot for good.
+    pub(crate) fn keep(self) -> TagId {
+        std::mem::ManuallyDrop::new(self).0
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        NAMES.with(|names| names.let_go(self.0));
+    }
+}
+
+/// `access` is under the lock of all inherited values.
+pub(super) fn with_names<T>(access: impl FnOnce(&mut Names) -> T) -> T {
+    TagId::of_process();
+    NAMES.with(access)
+}
+
+/// Holds the slot that `find` gives, in one step.
+pub(super) fn hold_found(find: impl FnOnce(&mut Names) -> Option<TagId>) -> Option<Held> {
+    with_names(|names| find(names).inspect(|&slot| names.hold(slot))).map(Held)
+}
+
+pub(super) fn new_slot(blend: Option<Blend>) -> Option<TagId> {
+    SLOTS.push(|number| (TagId(number), blend)).map(|slot| slot.0)
 }
 
 #[cold]
@@ -147,90 +179,14 @@ fn read_environment() -> TagId {
         return TagId::NONE;
     }
     let settings = config::current();
-    let tag = settings.tag.and_then(|name| TagId::make(name, settings.of_tag).ok()).unwrap_or(TagId::NONE);
-    OF_PROCESS.compare_exchange(UNREAD, tag.0, AcqRel, Acquire).map_or_else(TagId, |_| tag)
-}
-
-pub(super) fn set_alias(tag: TagId, name: String) {
-    ALIASES.with(|aliases| aliases.insert(tag, name));
-}
-
-pub(super) fn has_alias(tag: TagId) -> bool {
-    ALIASES.with(|aliases| aliases.contains_key(&tag))
-}
-
-fn by_alias(name: &str) -> Option<TagId> {
-    ALIASES.with(|aliases| aliases.iter().find(|(_, alias)| *alias == name).map(|(&tag, _)| tag))
-}
-
-#[inline]
-fn innermost_scope() -> TagId {
-    if frames::is_any_open() { innermost_scope_with_frames() } else { IN_SCOPE.get() }
-}
-
-#[inline(never)]
-fn innermost_scope_with_frames() -> TagId {
-    let mut innermost = None;
-    frames::walk(|scope| {
-        innermost = Some((scope.id, TagId(scope.tag)));
-        ControlFlow::Break(())
-    });
-    let is_hidden = |id| {
-        let hides = |pushed: &Pushed| pushed.hidden.contains(&id);
-        PUSHED.try_with(|pushed| pushed.borrow().last().is_some_and(hides)).unwrap_or(false)
+    let make = |names: &mut Names, name| {
+        let slot = names.slot_of(name).or_else(|| {
+            let slot = names.settle(name, new_slot(None)?);
+            names.edit(slot, |_| settings.of_tag);
+            Some(slot)
+        });
+        slot.inspect(|&slot| names.hold(slot))
     };
-    innermost.filter(|&(id, _)| !is_hidden(id)).map_or(IN_SCOPE.get(), |(_, tag)| tag)
-}
-
-/// The name of the tag that a scope gives to the calling code.
-pub(crate) fn tag_name_in_scope() -> Option<&'static CStr> {
-    innermost_scope().get().map(|tag| &*tag.c_name)
-}
-
-/// The names of all tags, in alphabetical order.
-pub fn tags() -> Vec<&'static str> {
-    TagId::of_process();
-    BY_NAME.with(|by_name| by_name.keys().copied().collect())
-}
-
-/// The name of the tag that was made after `index` others.
-pub(crate) fn tag_name_at(index: usize) -> Option<&'static CStr> {
-    TagId::of_process();
-    (index < MAX_TAGS).then(|| TAGS.get(index + 1))?.map(|tag| &*tag.c_name)
-}
-
-/// Gives this thread's allocations the tag, in place of their stream's, until [`pop_tag`].
-pub(crate) fn push_tag(name: &str) -> Result<()> {
-    let (tag, mut hidden) = (TagId::for_scope(name)?, Vec::new());
-    frames::walk(|scope| {
-        hidden.push(scope.id);
-        ControlFlow::Continue(())
-    });
-    PUSHED
-        .try_with(|pushed| pushed.borrow_mut().push(Pushed { outer: IN_SCOPE.replace(tag), hidden }))
-        .map_err(|_| Error::invalid("a thread that is ending cannot open a tag scope"))
-}
-
-/// Returns the scope's number. `frame` is read until [`frames::close`].
-pub(crate) fn open_frame_scope(frame: &'static AtomicUsize, name: &str) -> Result<usize> {
-    frames::open(frame, TagId::for_scope(name)?.0)
-}
-
-pub(crate) fn pop_tag() -> Result<()> {
-    let outer = PUSHED.try_with(|pushed| Some(pushed.borrow_mut().pop()?.outer)).unwrap_or(Some(TagId::NONE));
-    IN_SCOPE.set(outer.ok_or_else(|| Error::invalid("this thread has no open tag scope"))?);
-    Ok(())
-}
-
-/// Runs `work`, during which this thread's allocations carry the tag `name`.
-pub fn with_tag<T>(name: &str, work: impl FnOnce() -> T) -> Result<T> {
-    struct Pop;
-    impl Drop for Pop {
-        fn drop(&mut self) {
-            let _ = pop_tag();
-        }
-    }
-    push_tag(name)?;
-    let _pop = Pop;
-    Ok(work())
+    let tag = settings.tag.and_then(|name| NAMES.with(|names| make(names, name))).unwrap_or(TagId::NONE);
+    OF_PROCESS.compare_exchange(UNREAD, tag.0, AcqRel, Acquire).map_or_else(TagId, |_| tag)
 }

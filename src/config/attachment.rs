@@ -57,7 +57,7 @@ impl AttachSettings {
                     parsed.announces_captures = setting.choice(&CAPTURES)?
                 }
                 Key::Tag(key) => parsed.of_tag.read(key, &setting)?,
-                Key::Process(_) => return Err(setting.misplaced()),
+                Key::Process(_) | Key::Model(_) => return Err(setting.misplaced()),
             }
         }
         match (parsed.memory, parsed.allocator) {
@@ -90,7 +90,7 @@ mod tests {
             quiet: true,
             announces_captures: true,
             tag: Some("Big Model".into()),
-            of_tag: TagSettings { budget: Some(None), reserve: None, vmm: Some(false) },
+            of_tag: TagSettings { budget: Some(None), vmm: Some(false), ..TagSettings::default() },
         };
         let text = "Memory = Pinned-Host, QUIET:True, allocator=direct,capture=announced,tag= Big Model,budget=none,vmm=0,";
         assert_eq!(AttachSettings::parse(text), Ok(expected));

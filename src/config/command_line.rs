@@ -43,7 +43,7 @@ impl SplitSettings {
             let setting = setting?;
             let part = match setting.key {
                 Key::Attachment(_) | Key::Tag(TagKey::Budget) => &mut split.attachment,
-                Key::Process(_) | Key::Tag(_) => &mut split.process,
+                Key::Process(_) | Key::Tag(_) | Key::Model(_) => &mut split.process,
             };
             part.extend([setting.text, ","]);
         }

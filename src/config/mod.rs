@@ -217,7 +217,7 @@ impl State {
                 Key::Tag(TagKey::Vmm) => changed.avoids_vmm = !setting.switch()?,
                 Key::Tag(TagKey::Budget) => changed.of_tag.read(TagKey::Budget, &setting)?,
                 Key::Attachment(AttachKey::Tag) => changed.tag = tag::of_process(&setting, changed.tag)?,
-                Key::Attachment(_) => return Err(setting.misplaced()),
+                Key::Attachment(_) | Key::Model(_) => return Err(setting.misplaced()),
             }
         }
         if changed.of_tag.budget.flatten().is_some() {

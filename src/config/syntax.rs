@@ -13,6 +13,7 @@ pub(super) enum Key {
     Attachment(AttachKey),
     /// Given to an attachment, it applies to that attachment's tag.
     Tag(TagKey),
+    Model(ModelKey),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +54,14 @@ pub(super) enum TagKey {
     Vmm,
 }
 
+/// A tag's, which count when it is used as a model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ModelKey {
+    Pinned,
+    ReadOnly,
+    Discard,
+}
+
 const KEYS: &[(&str, Key)] = &[
     ("backend", Key::Process(ProcessKey::Backend)),
     ("limit", Key::Process(ProcessKey::Limit)),
@@ -78,6 +87,9 @@ const KEYS: &[(&str, Key)] = &[
     ("budget", Key::Tag(TagKey::Budget)),
     ("reserve", Key::Tag(TagKey::Reserve)),
     ("vmm", Key::Tag(TagKey::Vmm)),
+    ("pinned", Key::Model(ModelKey::Pinned)),
+    ("read_only", Key::Model(ModelKey::ReadOnly)),
+    ("discard", Key::Model(ModelKey::Discard)),
 ];
 
 /// A known key with a value that is not empty.
@@ -126,6 +138,7 @@ impl<'a> Setting<'a> {
     pub(super) fn misplaced(&self) -> Error {
         self.error(match self.key {
             Key::Process(_) => "it is process-wide; give it to aclallocConfigure or in ACLALLOC_CONFIG",
+            Key::Model(_) => "it applies to a model; give it to aclallocConfigureTag",
             // Every call takes a tag's keys.
             Key::Attachment(_) | Key::Tag(_) => "it applies to one stream; give it to aclallocAttach",
         })

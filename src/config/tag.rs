@@ -1,7 +1,7 @@
 //! The settings of one tag.
 
 use super::quantity::Amount;
-use super::syntax::{Key, Setting, TagKey, settings};
+use super::syntax::{Key, ModelKey, Setting, TagKey, settings};
 use crate::error::Result;
 
 pub(crate) const MAX_TAG_NAME_BYTES: usize = 255;
@@ -27,6 +27,12 @@ pub(crate) struct TagSettings {
     pub(crate) budget: Option<Option<Amount>>,
     pub(crate) reserve: Option<Option<Amount>>,
     pub(crate) vmm: Option<bool>,
+    /// Whether the model never sleeps.
+    pub(crate) pinned: Option<bool>,
+    /// Whether its loaded blocks change only while it is loading.
+    pub(crate) read_only: Option<bool>,
+    /// Whether its bytes are undefined after a sleep.
+    pub(crate) discard: Option<bool>,
 }
 
 impl TagSettings {
@@ -34,8 +40,13 @@ impl TagSettings {
         let mut parsed = Self::default();
         for setting in settings(text) {
             let setting = setting?;
-            let Key::Tag(key) = setting.key else { return Err(setting.misplaced()) };
-            parsed.read(key, &setting)?;
+            match setting.key {
+                Key::Tag(key) => parsed.read(key, &setting)?,
+                Key::Model(ModelKey::Pinned) => parsed.pinned = Some(setting.switch()?),
+                Key::Model(ModelKey::ReadOnly) => parsed.read_only = Some(setting.switch()?),
+                Key::Model(ModelKey::Discard) => parsed.discard = Some(setting.switch()?),
+                Key::Process(_) | Key::Attachment(_) => return Err(setting.misplaced()),
+            }
         }
         Ok(parsed)
     }
@@ -55,6 +66,16 @@ impl TagSettings {
             budget: self.budget.or(earlier.budget),
             reserve: self.reserve.or(earlier.reserve),
             vmm: self.vmm.or(earlier.vmm),
+            pinned: self.pinned.or(earlier.pinned),
+            read_only: self.read_only.or(earlier.read_only),
+            discard: self.discard.or(earlier.discard),
         }
+    }
+
+    /// Whether they are as good as none.
+    pub(crate) fn are_plain(self) -> bool {
+        self.budget.flatten().or(self.reserve.flatten()).is_none()
+            && self.vmm.is_none()
+            && ![self.pinned, self.read_only, self.discard].contains(&Some(true))
     }
 }

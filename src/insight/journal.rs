@@ -62,7 +62,7 @@ pub(super) fn switch_file(has_next: bool) -> Vec<Event> {
     let journal = &mut *JOURNAL.get().lock();
     let last = journal.change(|journal| std::mem::replace(&mut journal.unwritten, has_next.then(Vec::new)));
     if let Some(unwritten) = &mut journal.unwritten {
-        let mut live: Vec<_> = journal.live.values().map(|&(_, block)| block).collect();
+        let mut live: Vec<_> = journal.live.values().map(|(_, block)| block.clone()).collect();
         live.sort_unstable_by_key(|block| block.address);
         unwritten.extend(live.into_iter().map(|block| happening(Action::Allocate, block)));
     }
@@ -99,7 +99,7 @@ impl Journal {
     #[inline]
     pub(super) fn allocate(&mut self, key: Key, origin: Origin, size: usize) {
         let block = origin.facts(key.address, size);
-        match self.live.insert(key.address, (key.handle, block)) {
+        match self.live.insert(key.address, (key.handle, block.clone())) {
             // The recording has just begun, and found it live.
             Some((handle, known)) if (handle, known.size) == (key.handle, size) => return,
             Some((_, covered)) => self.push(Action::Free, covered),

@@ -19,7 +19,6 @@ pub(crate) use self::recording::{note_allocation, note_failure, note_free, try_f
 pub use self::survey::metrics;
 pub(crate) use self::survey::snapshot;
 use crate::books::Books;
-use crate::books::account::Account;
 use crate::books::blocks::{self, Block, Key, Origin};
 use crate::config;
 use crate::detours;
@@ -34,9 +33,8 @@ static HAS_STARTED: PerProcess<AtomicBool> = PerProcess::new(AtomicBool::default
 /// Whether the budget and the limit leave room for so many more live bytes.
 fn has_room_for(origin: Origin, bytes: usize) -> bool {
     let books = Books::of(origin.stream.device);
-    let is_over =
-        |account: &Account| account.budget().is_some_and(|most| account.usage().live + bytes > most);
-    !books.accounts.of(origin.tag).is_some_and(is_over) && books.check_feasible(bytes).is_ok()
+    books.accounts.of(origin.tag).is_none_or(|account| account.has_room_for(bytes))
+        && books.check_feasible(bytes).is_ok()
 }
 
 /// Acts on the present settings. If the trace file cannot be made, the recording stays as it was.

@@ -2,10 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::books::Books;
 use crate::books::account::Account;
 use crate::books::ledger::Growth;
-use crate::books::tag::TagId;
+use crate::books::{Books, naming};
 use crate::device;
 use crate::error::{Error, Result};
 use crate::plain::direct::Direct;
@@ -37,6 +36,11 @@ const OF_A_DEVICE: &[Named<&Books>] = &[
     ("grown_for_busy_streams_bytes", |books| books.ledger.grown_for(Growth::BusyStreams) as u64),
     ("grown_for_other_caches_bytes", |books| books.ledger.grown_for(Growth::OtherCaches) as u64),
     ("grown_for_fragmentation_bytes", |books| books.ledger.grown_for(Growth::Fragmentation) as u64),
+    ("sleep_count", |books| books.accounts.swaps.sleeps.load(Relaxed) as u64),
+    ("wake_count", |books| books.accounts.swaps.wakes.load(Relaxed) as u64),
+    ("saved_bytes", |books| books.accounts.swaps.saved_bytes.load(Relaxed) as u64),
+    ("restored_bytes", |books| books.accounts.swaps.restored_bytes.load(Relaxed) as u64),
+    ("waited_ns", |books| books.accounts.swaps.waited_ns.load(Relaxed) as u64),
     ("driver_calls", |books| books.device.call_counts().all + books.ledger.usage().glances as u64),
     ("driver_memory_calls", |books| books.device.call_counts().memory),
     ("direct_alloc_count", |books| Direct::of(books.device).tally.allocs.count.load(Relaxed)),
@@ -55,7 +59,9 @@ const OF_A_DEVICE: &[Named<&Books>] = &[
     ("unpin_count", |_| pinned::figures().ranges.lost() as u64),
 ];
 
-const OF_A_TAG: &[Named<&Account>] = &[
+type OfAccount = fn(&Account) -> u64;
+
+const OF_A_TAG: &[(&str, OfAccount)] = &[
     ("live_bytes", |account| account.usage().live as u64),
     ("reserved_bytes", |account| account.reserved() as u64),
     ("asleep_bytes", |account| account.usage().asleep as u64),
@@ -65,16 +71,20 @@ const OF_A_TAG: &[Named<&Account>] = &[
     ("alloc_count", |account| account.usage().allocs as u64),
     ("free_count", |account| account.usage().frees as u64),
     ("failed_count", |account| account.failed.load(Relaxed) as u64),
+    ("sleep_count", |account| account.swaps.sleeps.load(Relaxed) as u64),
+    ("wake_count", |account| account.swaps.wakes.load(Relaxed) as u64),
+    ("saved_bytes", |account| account.swaps.saved_bytes.load(Relaxed) as u64),
+    ("restored_bytes", |account| account.swaps.restored_bytes.load(Relaxed) as u64),
+    ("waited_ns", |account| account.swaps.waited_ns.load(Relaxed) as u64),
 ];
 
 /// Reads one statistic of a tag on a device.
 pub fn tag_stat(device: i32, tag: &str, name: &str) -> Result<u64> {
-    let (tag, books) = (TagId::find(tag)?, Books::of(device::get(device)?));
     let (_, read) = OF_A_TAG.iter().find(|(known, _)| *known == name).ok_or_else(|| {
         let names: Vec<_> = OF_A_TAG.iter().map(|stat| stat.0).collect();
         Error::invalid(format!("a tag has no statistic {name:?}; use one of {}", names.join(", ")))
     })?;
-    Ok(read(books.accounts.of(tag).expect("it is a tag")))
+    naming::read_account(tag, Books::of(device::get(device)?), read)
 }
 
 /// Reads one statistic of a device. Those of descriptors ignore the device.
@@ -113,6 +123,6 @@ pub fn reset_peaks(device: i32) -> Result<()> {
     let books = Books::of(device::get(device)?);
     books.ledger.reset_peaks();
     pinned::reset_peaks();
-    books.accounts.all().iter().for_each(|(_, account)| account.reset_peaks());
+    naming::reset_peaks(books);
     Ok(())
 }

@@ -21,7 +21,8 @@ pub fn metrics() -> String {
             .chain([limit])
             .for_each(|(name, value)| metrics.add(name, device, None, value));
         for (tag, account) in books.accounts.all() {
-            stats::of_tag(account).for_each(|(name, value)| metrics.add(name, device, tag.name(), value));
+            let Some(tag) = tag.name() else { continue };
+            stats::of_tag(account).for_each(|(name, value)| metrics.add(name, device, Some(&tag), value));
         }
     }
     metrics.into_text()

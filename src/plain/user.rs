@@ -30,7 +30,7 @@ pub(crate) struct UserBlock {
     pub(crate) address: Address,
     pub(crate) size: usize,
     pub(crate) stream: Stream,
-    tag: TagId,
+    pub(crate) tag: TagId,
 }
 
 impl UserBlock {

@@ -155,6 +155,7 @@ impl Directory {
             }
             None => Heap::create(books, section, seat)?,
         };
+        seat.graph.iter().zip(heap.account).for_each(|(pool, account)| account.serve_graphs(pool));
         let (tenant, allocs_seen) = (seat.tenant, heap.counters.allocs());
         self.serves_runtimes |= tenant.runtime != Runtime::Program;
         self.positions.insert((section, tenant), self.members.len());

@@ -353,6 +353,7 @@ impl Owner for Heap {
         if drops_pages && after != After::Device {
             fences.extend(state.order.fence_now()?);
         }
+        self.account.inspect(|account| account.add(|each| &each.ties, 1));
         self.count_free(block);
         Ok(drops_pages)
     }
@@ -361,6 +362,7 @@ impl Owner for Heap {
         let (class, node) = place_of(index);
         let state = &mut *self.lock();
         self.reclaims.fetch_add(1, Relaxed);
+        self.account.inspect(|account| account.subtract(|each| &each.ties, 1));
         let index = &mut state.arenas[class as usize].index;
         if class == Class::Large
             && let Some(stitched) = state.stitched.remove(&node)

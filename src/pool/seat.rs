@@ -88,7 +88,7 @@ impl Seat {
         Self {
             stream,
             tenant: Tenant { stream: graph.id_of(stream), runtime },
-            tag,
+            tag: tag.in_graph(),
             graph: Some(graph),
             promise: None,
         }

@@ -216,7 +216,12 @@ impl State {
         if std::mem::replace(&mut section.is_counted, !is_asleep) == is_asleep
             && let Some(account) = section.account
         {
-            if is_asleep { account.lose(section.size()) } else { account.gain(section.size()) }
+            if is_asleep {
+                account.lose(section.size())
+            } else {
+                account.gain(section.size())
+            }
+            if is_asleep { account.add(|each| &each.ties, 1) } else { account.subtract(|each| &each.ties, 1) }
         }
         for member in self.heaps.members.iter().filter(|member| member.heap.section == at) {
             let _allocating = member.heap.lock();

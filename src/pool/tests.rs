@@ -40,7 +40,7 @@ proptest! {
     #[test]
     fn blocks_never_overlap_and_all_memory_comes_back(ops in vec(any_op(), 0..120)) {
         let books: &Books = Box::leak(Box::new(Books::new(device::host())));
-        let (pool, tag) = (Pool::new(books), TagId::named("pool alone").unwrap());
+        let (pool, tag) = (Pool::new(books), crate::books::naming::hold("pool alone").unwrap().keep());
         let mut live: Vec<blocks::Found> = Vec::new();
         let range = |block: &blocks::Found| block.address()..block.address() + block.size();
         for op in ops {

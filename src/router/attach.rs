@@ -7,8 +7,8 @@ use super::callbacks::BUILT_IN;
 use super::control;
 use super::reset::notice_reset;
 use crate::books::object::Object;
-use crate::books::stream_tags;
 use crate::books::tag::TagId;
+use crate::books::{naming, stream_tags};
 use crate::config::{AllocatorKind, AttachSettings, TagSettings};
 use crate::device::RawStream;
 use crate::error::{Error, Result, unless_shutdown};
@@ -23,7 +23,7 @@ pub(crate) fn attach(stream: Stream, settings: &AttachSettings) -> Result<()> {
         control::with_tag_settings(tag, settings.of_tag, Some(stream.device), || bind(stream, settings, tag))
     };
     match &settings.tag {
-        Some(name) => with(TagId::named(name)?),
+        Some(name) => with(naming::hold_for(name, settings.of_tag)?.id()),
         None if settings.of_tag == TagSettings::default() => with(TagId::of_process()),
         None => {
             let (tag, is_handed_on) = stream_tags::take(stream.raw, settings.of_tag)?;
@@ -66,6 +66,7 @@ fn bind(stream: Stream, settings: &AttachSettings, tag: TagId) -> Result<()> {
             descriptor,
             vouch,
             tag,
+            _held: tag.hold(),
             owns_tag: settings.tag.is_none() && settings.of_tag != TagSettings::default(),
             memory: settings.memory,
             tally: Arc::default(),

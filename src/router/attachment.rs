@@ -13,7 +13,7 @@ use super::memory::DeviceMemory;
 use crate::books::blocks::Origin;
 use crate::books::object::{Object, not_attached};
 use crate::books::stream_tags;
-use crate::books::tag::TagId;
+use crate::books::tag::{Held, TagId};
 use crate::config::{AllocatorKind, MemoryKind};
 use crate::device::{self, Device, RawStream};
 use crate::error::Result;
@@ -38,6 +38,7 @@ pub(super) struct Attachment {
     /// `None` for a special handle, which means another stream in each call and is never destroyed.
     pub(super) vouch: Option<Arc<Vouch>>,
     pub(super) tag: TagId,
+    pub(super) _held: Vec<Held>,
     /// Whether the tag was made for this stream's settings, which end with the attachment.
     pub(super) owns_tag: bool,
     pub(super) memory: MemoryKind,

@@ -6,8 +6,8 @@ use super::memory::DeviceMemory;
 use super::reset::notice_reset;
 use super::startup::{keep_floors, start, used_devices};
 use super::{attachment, caches, idle, relief, shortage, user};
-use crate::books::tag::TagId;
-use crate::books::{Patience, edit_tag};
+use crate::books::tag::{Held, TagId};
+use crate::books::{Patience, edit_tag, naming};
 use crate::config::{self, TagSettings};
 use crate::device::{self, Device};
 use crate::error::{Error, Result};
@@ -25,7 +25,7 @@ pub fn configure(settings: &str) -> Result<()> {
     let earlier = config::configure(settings)?;
     let now = config::current();
     let apply = || -> Result<_> {
-        let tag = now.tag.map_or(Ok(TagId::NONE), TagId::named)?;
+        let tag = now.tag.map_or(Ok(TagId::NONE), |name| naming::hold(name).map(Held::keep))?;
         if now.reserve.is_some() && now.reserve != earlier.reserve {
             start(DeviceMemory::of(device::current()?))?;
         }
@@ -60,13 +60,13 @@ pub fn configure(settings: &str) -> Result<()> {
     Ok(())
 }
 
-/// Changes the settings of a tag that `settings` names: `budget`, `reserve` and `vmm`.
+/// Changes the settings of a tag that `settings` names: `budget`, `reserve` and `vmm`, and a model's.
 ///
 /// They hold on each device apart. A budget below the tag's live bytes only stops new allocations.
 pub fn configure_tag(tag: &str, settings: &str) -> Result<()> {
     let settings = TagSettings::parse(settings)?;
     let place = settings.reserve.flatten().map(|_| device::current()).transpose()?;
-    with_tag_settings(TagId::named(tag)?, settings, place, || Ok(()))
+    with_tag_settings(naming::hold_for(tag, settings)?.id(), settings, place, || Ok(()))
 }
 
 /// Changes a tag's settings and runs `then`, or changes nothing. The tag counts as used on `device`.
@@ -233,7 +233,8 @@ pub(crate) fn trim_gpus_for(runtime: Runtime) -> Result<()> {
 /// Gives the physical memory of a tag, or of the whole pool, back to the driver and keeps its
 /// addresses. Nothing may touch its blocks until [`wake`]. Sleeping again does nothing.
 pub(crate) fn sleep(device: i32, tag: Option<&str>, contents: Contents, wait: SleepWait) -> Result<()> {
-    let (memory, tag) = (DeviceMemory::of(device::get(device)?), tag.map(TagId::find).transpose()?);
+    let (memory, held) = (DeviceMemory::of(device::get(device)?), tag.map(naming::find).transpose()?);
+    let tag = held.as_ref().map(Held::id);
     notice_reset(memory.device);
     if tag.and_then(|tag| memory.accounts.of(tag)).is_some_and(|account| account.has_unpooled_blocks()) {
         return Err(Error::not_supported(
@@ -245,7 +246,8 @@ pub(crate) fn sleep(device: i32, tag: Option<&str>, contents: Contents, wait: Sl
 
 /// Gives a sleeping tag, or all that sleep, memory again. Waking again does nothing.
 pub fn wake(device: i32, tag: Option<&str>) -> Result<()> {
-    let (memory, tag) = (DeviceMemory::of(device::get(device)?), tag.map(TagId::find).transpose()?);
+    let (memory, held) = (DeviceMemory::of(device::get(device)?), tag.map(naming::find).transpose()?);
+    let tag = held.as_ref().map(Held::id);
     let wake = || memory.pool.wake(tag);
     let size = memory.pool.asleep_bytes(tag);
     let live = match tag {

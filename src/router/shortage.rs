@@ -29,13 +29,13 @@ thread_local! {
 /// A request that is about to fail.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Shortage {
+pub struct Shortage<'a> {
     /// The device's number.
     pub device: i32,
     /// The bytes that are wanted.
     pub size: usize,
     /// The tag whose budget is in the way. Without one, any freed block of the device helps.
-    pub tag: Option<&'static str>,
+    pub tag: Option<&'a str>,
 }
 
 /// Names a callback, for [`remove_pressure_callback`].
@@ -100,7 +100,12 @@ fn ask_program<T>(
     for (name, callback) in CALLBACKS.with(|callbacks| callbacks.clone()) {
         let mut races = 0..LOST_RACES;
         while is_refusal(&outcome) && CALLBACKS.with(|all| all.iter().any(|(known, _)| *known == name)) {
-            let tag = tag.name().filter(|_| outcome.as_ref().is_err_and(is_over_budget));
+            let tag = outcome
+                .as_ref()
+                .is_err_and(is_over_budget)
+                .then(|| memory.accounts.tightest(tag).name())
+                .flatten();
+            let tag = tag.as_deref();
             let before = memory.ledger.usage();
             let claims_progress = callback(&Shortage { device: memory.device.ordinal(), size, tag });
             let after = memory.ledger.usage();
@@ -121,9 +126,10 @@ pub(super) fn explain(memory: &DeviceMemory, tag: TagId, size: usize, error: Err
     if !error.is_out_of_memory() {
         return error;
     }
+    memory.accounts.of(tag).inspect(|account| account.add(|each| &each.failed, 1));
+    let tag = if is_over_budget(&error) { memory.accounts.tightest(tag) } else { tag };
     let (ledger, account) = (&memory.ledger, memory.accounts.of(tag));
     ledger.failed.fetch_add(1, Relaxed);
-    account.inspect(|account| _ = account.failed.fetch_add(1, Relaxed));
 
     let (live, reserved, pending) =
         (ledger.usage().resident(), ledger.reserved(), ledger.pending.load(Relaxed));

@@ -43,11 +43,10 @@ pub(crate) fn allocate_users(callbacks: Callbacks, stream: Stream, size: usize) 
 fn request(callbacks: Callbacks, origin: Origin, size: usize) -> Result<UserBlock> {
     let attempt = || UserBlock::request(callbacks, origin, size);
     // Its own delayed frees may be what it lacks.
-    relief::retry_after(
-        attempt(),
-        || finish_delayed(|delayed| delayed.callbacks.object == callbacks.object),
-        attempt,
-    )
+    let relieve = || finish_delayed(|delayed| delayed.callbacks.object == callbacks.object);
+    // No account counts the block, so it holds its tag itself.
+    relief::retry_after(attempt(), relieve, attempt)
+        .inspect(|_| origin.tag.hold().into_iter().for_each(|held| _ = held.keep()))
 }
 
 /// If this fails, the block is live.
@@ -59,6 +58,7 @@ pub(crate) fn free_users(block: UserBlock, after: After) -> Result<()> {
     } else {
         block.release_after(fences);
     }
+    block.tag.let_go();
     Ok(())
 }
 

@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn every_page_ends_with_a_row_and_no_row_is_lost() {
         let mut events = [samples::events(), samples::events_with_stacks()].concat();
-        events[1].block.tag = Some("\x1b".repeat(255).leak());
+        events[1].block.tag = Some("\x1b".repeat(255).into());
         events[9].block.stack = Some(StackId(u32::MAX.try_into().unwrap()));
         let events = vec![events; 100].concat();
         let text = record("pages", false, (1..10).flat_map(|len| events.chunks(len)));

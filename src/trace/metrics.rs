@@ -5,7 +5,8 @@
 use std::collections::BTreeMap;
 
 /// Statistics that only ever rise, although their names end like a gauge's.
-const OTHER_COUNTERS: [&str; 2] = ["direct_alloc_bytes", "direct_free_bytes"];
+const OTHER_COUNTERS: [&str; 4] =
+    ["direct_alloc_bytes", "direct_free_bytes", "saved_bytes", "restored_bytes"];
 
 /// The lines of each metric, which have to stand together.
 #[derive(Default)]

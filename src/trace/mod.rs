@@ -16,6 +16,7 @@ pub(crate) mod snapshot;
 mod system;
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 pub(crate) use log_file::LogFile;
 pub use log_file::expand_name;
@@ -30,12 +31,12 @@ pub(crate) struct StackId(pub(crate) NonZeroU32);
 pub(crate) type LookUp = fn(StackId) -> Vec<Frame>;
 
 /// A block as its user sees it, or with the address 0 a request.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct BlockFacts {
     pub(crate) address: usize,
     pub(crate) size: usize,
     pub(crate) stream: usize,
-    pub(crate) tag: Option<&'static str>,
+    pub(crate) tag: Option<Arc<str>>,
     pub(crate) device: i32,
     /// Where it was allocated.
     pub(crate) stack: Option<StackId>,

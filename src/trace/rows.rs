@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::io::Write;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -28,8 +29,9 @@ pub(super) struct Rows {
     /// The thread and the second that `beginning` spells.
     begun_for: Option<(u32, u64)>,
     beginning: String,
-    /// By the stream, the address of the tag's name and the device.
-    endings: HashMap<(usize, usize, i32), String, Spreading>,
+    /// By the stream, the address of the tag's name and the device. The name is kept, so that no other gets
+    /// its address.
+    endings: HashMap<(usize, usize, i32), (String, Option<Arc<str>>), Spreading>,
 }
 
 /// Appends the row of version 2 that says what a frame or a stack is.
@@ -52,7 +54,7 @@ impl Rows {
 
     /// `stack` is the number that the event's stack has in the file.
     pub(super) fn append(&mut self, event: &Event, stack: Option<u32>, text: &mut Vec<u8>) {
-        let Event { block, microseconds, thread, action, ref room } = *event;
+        let Event { ref block, microseconds, thread, action, ref room } = *event;
         let second = microseconds / 1_000_000;
         if self.begun_for.replace((thread, second)) != Some((thread, second)) {
             let (hours, minutes, seconds) = (second / 3600 % 24, second / 60 % 60, second % 60);
@@ -61,12 +63,13 @@ impl Rows {
         if self.endings.len() == MAX_ENDINGS {
             self.endings.clear();
         }
-        let ending = self
+        let (ending, _) = self
             .endings
-            .entry((block.stream, block.tag.map_or(0, |name| name.as_ptr().addr()), block.device))
+            .entry((block.stream, block.tag.as_ref().map_or(0, |name| name.as_ptr().addr()), block.device))
             .or_insert_with(|| {
                 let rest = if self.have_stacks { format!(",{},", block.device) } else { "\n".to_owned() };
-                format!(",{:#x},{}{rest}", block.stream, tag_field(block.tag.unwrap_or_default()))
+                let tag = tag_field(block.tag.as_deref().unwrap_or_default());
+                (format!(",{:#x},{tag}{rest}", block.stream), block.tag.clone())
             });
 
         let mut middle = Backwards { bytes: [0; _], start: Backwards::LEN };

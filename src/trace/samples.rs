@@ -17,8 +17,8 @@ pub(super) fn events() -> Vec<Event> {
         (Action::Free, 0x7f00_0000_0000, 1_000, 0x1, None),
         (Action::Allocate, 0x7f00_0000_0000, 512, 0x1, Some("'é\n\x1b")),
     ];
-    let event = |(step, (action, address, size, stream, tag)): (u64, _)| Event {
-        block: BlockFacts { address, size, stream, tag, device: 0, stack: None },
+    let event = |(step, (action, address, size, stream, tag)): (u64, (_, _, _, _, Option<&str>))| Event {
+        block: BlockFacts { address, size, stream, tag: tag.map(Into::into), device: 0, stack: None },
         microseconds: 1_700_006_399_000_007 + step * 400_000,
         thread: 41 + step as u32 % 2,
         action,

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
@@ -33,7 +34,7 @@ pub(crate) struct DeviceState {
 /// A run of the pool's memory.
 pub(crate) struct Segment {
     pub(crate) range: Range<usize>,
-    pub(crate) tag: Option<&'static str>,
+    pub(crate) tag: Option<Arc<str>>,
     pub(crate) is_asleep: bool,
 }
 
@@ -78,15 +79,15 @@ impl DeviceState {
         let segment = |Segment { range, tag, is_asleep }: &Segment| schema::Segment {
             address: range.start as u64,
             size: range.len() as u64,
-            tag: tag.map(Text::from),
+            tag: stored_tag(tag),
             asleep: *is_asleep,
         };
-        let block = |&(block, allocator): &(BlockFacts, &'static str)| schema::Block {
+        let block = |(block, allocator): &(BlockFacts, &'static str)| schema::Block {
             address: block.address as u64,
             size: block.size as u64,
             stream: block.stream as u64,
-            tag: block.tag.map(Text::from),
-            allocator: allocator.into(),
+            tag: stored_tag(&block.tag),
+            allocator: (*allocator).into(),
             stack: block.stack.and_then(|stack| catalog.known(stack)),
         };
         schema::Device {
@@ -106,6 +107,10 @@ impl DeviceState {
     }
 }
 
+fn stored_tag(tag: &Option<Arc<str>>) -> Option<Text> {
+    tag.as_deref().map(|name| name.to_owned().into())
+}
+
 fn stored_event(
     Event { block, microseconds, thread, action, room }: &Event,
     catalog: &Catalog,
@@ -115,7 +120,7 @@ fn stored_event(
         address: block.address as u64,
         size: block.size as u64,
         stream: block.stream as u64,
-        tag: block.tag.map(Text::from),
+        tag: stored_tag(&block.tag),
         thread: *thread,
         time_us: Some(*microseconds),
         stack: block.stack.and_then(|stack| catalog.known(stack)),
@@ -141,16 +146,20 @@ mod tests {
         let mut snapshot =
             Snapshot { microseconds: 1_700_006_401_000_000, ..Snapshot::new(samples::look_up) };
         let segment = |start: usize, len, tag| Segment { range: start..start + len, tag, is_asleep: false };
-        let [large, small] = [events[1].block, events[4].block];
-        let users =
-            BlockFacts { address: 0x7e00_0000_0100, size: 300, stream: 0x5591_0000, ..events[0].block };
+        let [large, small] = [1, 4].map(|at| events[at].block.clone());
+        let users = BlockFacts {
+            address: 0x7e00_0000_0100,
+            size: 300,
+            stream: 0x5591_0000,
+            ..events[0].block.clone()
+        };
         *snapshot.device(0) = DeviceState {
             statistics: vec![("live_bytes", (4 << 20) + 512), ("reserved_bytes", 8 << 20)],
             segments: vec![
-                segment(large.address, 6 << 20, large.tag),
-                segment(small.address, 2 << 20, small.tag),
+                segment(large.address, 6 << 20, large.tag.clone()),
+                segment(small.address, 2 << 20, small.tag.clone()),
             ],
-            blocks: vec![(large, "pool"), (small, "pool"), (users, "user")],
+            blocks: vec![(large.clone(), "pool"), (small, "pool"), (users, "user")],
             growing_stacks: Vec::from_iter(large.stack),
             failures: events.iter().filter(|event| event.room.is_some()).cloned().collect(),
             history: events[..5].to_vec(),

@@ -28,6 +28,7 @@ fn everything() -> [Vec<(String, String)>; 3] {
     let stream = stream.memory(MemoryKind::Device).memory(MemoryKind::PinnedHost);
     let stream = stream.capture(Capture::Detect).capture(Capture::Announced);
     let stream = stream.quiet(true).tag("name").tag_settings(&tag);
+    let tag = tag.pinned(true).read_only(true).discard(true);
     [process.text(), tag.text(), stream.text()].map(pairs)
 }
 

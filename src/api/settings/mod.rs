@@ -177,6 +177,22 @@ impl TagSettings {
         Self(self.0.with("vmm", is_on))
     }
 
+    /// Whether the model of this name never sleeps.
+    pub fn pinned(self, is_on: bool) -> Self {
+        Self(self.0.with("pinned", is_on))
+    }
+
+    /// The promise that the model's loaded blocks change only while it is loading, so that one backup serves
+    /// all its sleeps.
+    pub fn read_only(self, is_on: bool) -> Self {
+        Self(self.0.with("read_only", is_on))
+    }
+
+    /// Whether the model's bytes are dropped when it sleeps, and so are undefined when it wakes.
+    pub fn discard(self, is_on: bool) -> Self {
+        Self(self.0.with("discard", is_on))
+    }
+
     /// Changes all the settings, or after an error none. The tag is made if it is new.
     pub fn apply_to(&self, tag: &str) -> Result<()> {
         router::configure_tag(tag, self.text()?)

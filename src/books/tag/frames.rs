@@ -1,4 +1,4 @@
-//! Tag scopes that belong to a frame of an interpreter, and count only while it is on the stack.
+//! Scopes that belong to a frame of an interpreter or to a runtime's task, and count only while that runs.
 //!
 //! Nothing tells us when a coroutine is suspended or resumed. Instead each allocation looks at its
 //! own thread's frames, for as long as any such scope is open.
@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 
 use once_cell::race::OnceBox;
 
@@ -18,34 +18,37 @@ pub(crate) trait Interpreter: Send + Sync {
     fn runs_on_this_thread(&self) -> bool;
 
     /// Visits the addresses of this thread's frames, from the innermost.
-    fn walk(&self, visit: &mut dyn FnMut(usize) -> ControlFlow<()>);
+    fn walk(&self, visit: &mut dyn FnMut(usize) -> ControlFlow<()>) -> ControlFlow<()>;
 }
 
-pub(super) struct Scope {
-    pub(super) id: usize,
-    /// The number of its tag.
-    pub(super) tag: u32,
+/// Gives the number of the task that this thread is working on, or a negative one.
+pub(crate) type PresentTask = extern "C" fn() -> i32;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
     /// Where the frame is now. Once it has ended, another frame may get its old address.
-    frame: &'static AtomicUsize,
+    Frame(&'static AtomicUsize),
+    /// It counts as the outermost frame of each thread that works on it.
+    Task(u32),
 }
 
-struct Scopes {
-    /// In the order of their opening, under the address that the frame had then.
-    by_frame: HashMap<usize, Vec<Scope>, Spreading>,
-    frame_by_id: HashMap<usize, usize, Spreading>,
+pub(crate) struct Scopes<T> {
+    is_any_open: AtomicBool,
+    open: Inherited<Open<T>>,
+}
+
+struct Open<T> {
+    /// With their numbers, in the order of their opening, under the key that the place had then.
+    by_key: HashMap<usize, Vec<(usize, Place, T)>, Spreading>,
+    key_by_id: HashMap<usize, usize, Spreading>,
     last_id: usize,
-    /// The interpreter is about to free the frames of all threads but one.
-    is_ending: bool,
 }
 
 static INTERPRETER: OnceBox<Box<dyn Interpreter>> = OnceBox::new();
-static IS_ANY_OPEN: AtomicBool = AtomicBool::new(false);
-static SCOPES: Inherited<Scopes> = Inherited::new(Scopes {
-    by_frame: HashMap::with_hasher(Spreading::new()),
-    frame_by_id: HashMap::with_hasher(Spreading::new()),
-    last_id: 0,
-    is_ending: false,
-});
+static PRESENT_TASK: OnceBox<PresentTask> = OnceBox::new();
+/// The interpreter is about to free the frames of all threads but one. It changes only while nobody walks.
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
+static WALKING: Inherited<()> = Inherited::new(());
 
 thread_local! {
     static ENDS_THE_INTERPRETER: Cell<bool> = const { Cell::new(false) };
@@ -54,61 +57,88 @@ thread_local! {
 /// A process has one interpreter, so the first one stays.
 pub(crate) fn follow(interpreter: impl Interpreter + 'static) {
     INTERPRETER.get_or_init(|| Box::new(Box::new(interpreter)));
-    SCOPES.with(|scopes| scopes.is_ending = false);
+    IS_ENDING.store(false, SeqCst);
+}
+
+/// Likewise for the one runtime that has tasks.
+pub(crate) fn follow_tasks(present_task: PresentTask) {
+    PRESENT_TASK.get_or_init(|| Box::new(present_task));
 }
 
 pub(crate) fn follow_only_this_thread() {
     ENDS_THE_INTERPRETER.set(true);
-    SCOPES.with(|scopes| scopes.is_ending = true);
+    // All inherited values have one lock, which each walk holds.
+    WALKING.with(|()| IS_ENDING.store(true, SeqCst));
 }
 
-pub(super) fn open(frame: &'static AtomicUsize, tag: u32) -> Result<usize> {
-    INTERPRETER.get().ok_or_else(|| Error::invalid("call aclallocFollowFrames first"))?;
-    let address = frame.load(Relaxed);
-    Ok(SCOPES.with(|scopes| {
-        scopes.last_id += 1;
-        let id = scopes.last_id;
-        scopes.by_frame.entry(address).or_default().push(Scope { id, tag, frame });
-        scopes.frame_by_id.insert(id, address);
-        IS_ANY_OPEN.store(true, Relaxed);
-        id
-    }))
-}
-
-pub(crate) fn close(id: usize) -> Result<()> {
-    let closed = SCOPES.with(|scopes| {
-        let address = scopes.frame_by_id.remove(&id)?;
-        let of_frame = scopes.by_frame.get_mut(&address)?;
-        of_frame.retain(|scope| scope.id != id);
-        if of_frame.is_empty() {
-            scopes.by_frame.remove(&address);
+impl Place {
+    /// A frame's address is even.
+    fn key(self) -> usize {
+        match self {
+            Self::Frame(frame) => frame.load(Relaxed),
+            Self::Task(number) => (number as usize) << 1 | 1,
         }
-        IS_ANY_OPEN.store(!scopes.by_frame.is_empty(), Relaxed);
-        Some(())
-    });
-    closed.ok_or_else(|| Error::invalid(format!("there is no open scope {id}")))
+    }
 }
 
-#[inline]
-pub(super) fn is_any_open() -> bool {
-    IS_ANY_OPEN.load(Relaxed)
-}
+impl<T> Scopes<T> {
+    pub(crate) const fn new() -> Self {
+        let by_key = HashMap::with_hasher(Spreading::new());
+        let open = Open { by_key, key_by_id: HashMap::with_hasher(Spreading::new()), last_id: 0 };
+        Self { is_any_open: AtomicBool::new(false), open: Inherited::new(open) }
+    }
 
-/// Visits the scopes of this thread's frames, from the innermost. `visit` must take no lock.
-pub(super) fn walk(mut visit: impl FnMut(&Scope) -> ControlFlow<()>) {
-    let interpreter = INTERPRETER.get().filter(|found| is_any_open() && found.runs_on_this_thread());
-    let Some(interpreter) = interpreter else { return };
-    SCOPES.with(|scopes| {
-        if scopes.is_ending && !ENDS_THE_INTERPRETER.get() {
+    pub(crate) fn open(&self, place: Place, scope: T) -> Result<usize> {
+        if matches!(place, Place::Frame(_)) && INTERPRETER.get().is_none() {
+            return Err(Error::invalid("call aclallocFollowFrames first"));
+        }
+        Ok(self.open.with(|open| {
+            open.last_id += 1;
+            open.by_key.entry(place.key()).or_default().push((open.last_id, place, scope));
+            open.key_by_id.insert(open.last_id, place.key());
+            self.is_any_open.store(true, Relaxed);
+            open.last_id
+        }))
+    }
+
+    /// Returns the scope, so that it is dropped with no lock held.
+    pub(crate) fn close(&self, id: usize) -> Result<T> {
+        let closed = self.open.with(|open| {
+            let key = open.key_by_id.remove(&id)?;
+            let at_key = open.by_key.get_mut(&key)?;
+            let (.., scope) = at_key.remove(at_key.iter().position(|each| each.0 == id)?);
+            if at_key.is_empty() {
+                open.by_key.remove(&key);
+            }
+            self.is_any_open.store(!open.by_key.is_empty(), Relaxed);
+            Some(scope)
+        });
+        closed.ok_or_else(|| Error::invalid(format!("there is no open scope {id}")))
+    }
+
+    #[inline]
+    pub(crate) fn is_any_open(&self) -> bool {
+        self.is_any_open.load(Relaxed)
+    }
+
+    /// Visits the scopes that count on this thread, from the innermost. `visit` must take no lock.
+    pub(crate) fn walk(&self, mut visit: impl FnMut(usize, &T) -> ControlFlow<()>) {
+        if !self.is_any_open() {
             return;
         }
-        interpreter.walk(&mut |address| {
-            let Some(of_frame) = scopes.by_frame.get(&address) else { return ControlFlow::Continue(()) };
-            of_frame
-                .iter()
-                .rev()
-                .filter(|scope| scope.frame.load(Relaxed) == address)
-                .try_for_each(&mut visit)
+        let interpreter = INTERPRETER.get().filter(|found| found.runs_on_this_thread());
+        let task = PRESENT_TASK.get().and_then(|present| present().try_into().ok()).map(Place::Task);
+        if interpreter.is_none() && task.is_none() {
+            return;
+        }
+        let _ = self.open.with(|open| {
+            let mut visit_key = |key| {
+                let scopes = open.by_key.get(&key).into_iter().flatten().rev();
+                scopes.filter(|each| each.1.key() == key).try_for_each(|(id, _, scope)| visit(*id, scope))
+            };
+            let may_read = !IS_ENDING.load(SeqCst) || ENDS_THE_INTERPRETER.get();
+            interpreter.filter(|_| may_read).into_iter().try_for_each(|found| found.walk(&mut visit_key))?;
+            task.map(Place::key).into_iter().try_for_each(visit_key)
         });
-    });
+    }
 }

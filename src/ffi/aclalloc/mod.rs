@@ -9,6 +9,8 @@ mod objects;
 mod on_device;
 mod pressure;
 mod runtimes;
+mod scope_handles;
+mod scopes;
 mod tags;
 mod torch;
 
@@ -21,5 +23,6 @@ pub use objects::*;
 pub use on_device::*;
 pub use pressure::*;
 pub use runtimes::*;
+pub use scopes::*;
 pub use tags::*;
 pub use torch::*;
