@@ -21,6 +21,7 @@ mod pool;
 mod process;
 mod registry;
 mod router;
+mod stacks;
 mod sync;
 mod trace;
 

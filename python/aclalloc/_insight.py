@@ -13,7 +13,7 @@ from ._library import checked
 from ._torch_snapshot import as_torch_snapshot
 
 # The newest format that this package understands.
-SNAPSHOT_VERSION = 1
+SNAPSHOT_VERSION = 2
 
 _check_blocks = checked("aclallocCheckBlocks")
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _objects
+from . import _objects, _stacks
 from ._errors import NO_DEVICE, NOT_SUPPORTED, OUT_OF_MEMORY, Error, OutOfMemoryError
 from ._objects import CPU, PER_THREAD_STREAM, Device, Stream
 from ._prototypes import PROTOTYPES
@@ -33,6 +33,12 @@ class _SymbolInfo(ctypes.Structure):
 
 @functools.cache
 def library() -> ctypes.CDLL:
+    loaded = _load()
+    _stacks.introduce_interpreter(loaded, PACKAGE)
+    return loaded
+
+
+def _load() -> ctypes.CDLL:
     """A copy that is loaded already comes first, since a second copy would be a second pool."""
     try:
         return ctypes.CDLL(SONAME, mode=os.RTLD_NOLOAD)

@@ -1,12 +1,13 @@
 """Turns a snapshot into what `torch.cuda.memory._snapshot()` returns. It does not need PyTorch.
 
-PyTorch's tools group blocks by call stack, so a block's tag stands in for its stack.
+PyTorch's tools group blocks by call stack, so a block's tag becomes its outermost frame.
 """
 
 import bisect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ._errors import Error
 from ._memory import CPU
 
 Record = dict[str, Any]
@@ -20,49 +21,75 @@ class Block(NamedTuple):
     address: int
     size: int
     stream: int
-    tag: str | None
+    frames: list[Record]
 
     @property
     def end(self) -> int:
         return self.address + self.size
 
 
+class Stacks:
+    """Blocks with the same stack and tag share one list of frames, which a pickle then holds once."""
+
+    def __init__(self, snapshot: Record) -> None:
+        self._frames = [
+            {"filename": frame["file"], "line": frame["line"], "name": frame["function"]}
+            for frame in snapshot.get("frames", [])
+        ]
+        self._stacks: list[list[int]] = snapshot.get("stacks", [])
+        self._made: dict[tuple[int | None, str | None], list[Record]] = {}
+
+    def block(self, record: Record) -> Block:
+        stack, tag = key = record.get("stack"), record["tag"]
+        if key not in self._made:
+            numbers = [] if stack is None else _item(self._stacks, stack, "stack")
+            tags = [] if tag is None else [{"filename": "tag", "line": 0, "name": tag}]
+            self._made[key] = [_item(self._frames, number, "frame") for number in numbers] + tags
+        return Block(int(record["address"], 16), record["size"], int(record["stream"], 16), self._made[key])
+
+
 def as_torch_snapshot(snapshot: Record) -> Record:
-    used = [each for each in snapshot["devices"] if each["segments"] or each["blocks"] or each["history"]]
+    stacks = Stacks(snapshot)
+    used = [each for each in snapshot["devices"] if each["segments"] or each["blocks"] or _history(each)]
     # PyTorch's own profiler also gives the CPU the number after the last GPU's.
     after_the_gpus = max((device["device"] + 1 for device in used), default=0)
     devices = {after_the_gpus if device["device"] == CPU else device["device"]: device for device in used}
-    histories = [devices[at]["history"] if at in devices else [] for at in range(max(devices, default=0) + 1)]
+    histories = [_history(devices[at]) if at in devices else [] for at in range(max(devices, default=0) + 1)]
     return {
-        "segments": [segment for at, device in sorted(devices.items()) for segment in _segments(at, device)],
-        "device_traces": [[entry for event in history for entry in _entries(event)] for history in histories],
+        "segments": [segment for at, device in sorted(devices.items()) for segment in _segments(at, device, stacks)],
+        "device_traces": [[entry for event in history for entry in _entries(event, stacks)] for history in histories],
         "external_annotations": [],
         "allocator_settings": {},
         "aclalloc_snapshot_version": snapshot["version"],
     }
 
 
-def _block(record: Record) -> Block:
-    return Block(int(record["address"], 16), record["size"], int(record["stream"], 16), record["tag"])
+def _item(items: list[Any], number: int, kind: str) -> Any:
+    if number not in range(len(items)):
+        raise Error(f"the snapshot refers to {kind} {number!r}, and has only {len(items)}")
+    return items[int(number)]
 
 
-def _frames(tag: str | None) -> list[Record]:
-    return [] if tag is None else [{"filename": "tag", "line": 0, "name": tag}]
+def _history(device: Record) -> list[Record]:
+    events: list[Record] = device["history"] or device.get("failures", [])
+    return events
 
 
-def _entries(event: Record) -> Iterator[Record]:
-    address, size, stream, tag = _block(event)
+def _entries(event: Record, stacks: Stacks) -> Iterator[Record]:
+    address, size, stream, frames = stacks.block(event)
     for action in ACTIONS.get(event["action"], []):
-        where = {"device_free": 0} if action == "oom" else {"addr": address}
-        when = {"time_us": event["time_us"], "frames": _frames(tag)}
+        room = event.get("room")
+        free = max(room["capacity_bytes"] - room["reserved_bytes"], 0) if room else 0
+        where = {"device_free": free} if action == "oom" else {"addr": address}
+        when = {"time_us": event["time_us"], "frames": frames}
         yield {"action": action, **where, "size": size, "stream": stream, **when}
 
 
-def _outermost(records: list[Record]) -> list[Block]:
+def _outermost(records: list[Record], stacks: Stacks) -> list[Block]:
     """By address, and none overlapping. A user's block hides the built-in one that it was cut from."""
     shown: list[Block] = []
     for record in sorted(records, key=lambda record: record["allocator"] != "user"):
-        block = _block(record)
+        block = stacks.block(record)
         at = bisect.bisect_left(shown, (block.address,))
         if all(
             other.end <= block.address or block.end <= other.address
@@ -72,12 +99,12 @@ def _outermost(records: list[Record]) -> list[Block]:
     return shown
 
 
-def _segments(number: int, device: Record) -> list[Record]:
+def _segments(number: int, device: Record, stacks: Stacks) -> list[Record]:
     """A block outside the pool is a segment of its own."""
     runs = sorted((int(run["address"], 16), run["size"]) for run in device["segments"])
     inside: list[list[Block]] = [[] for _ in runs]
     alone = []
-    for block in _outermost(device["blocks"]):
+    for block in _outermost(device["blocks"], stacks):
         at = bisect.bisect_left(runs, (block.address + 1,)) - 1
         if at >= 0 and block.end <= sum(runs[at]):
             inside[at].append(block)
@@ -94,7 +121,7 @@ def _segment(device: int, start: int, size: int, blocks: list[Block]) -> Record:
             "size": end - address,
             "requested_size": block.size if block else 0,
             "state": "active_allocated" if block else "inactive",
-            "frames": _frames(block.tag if block else None),
+            "frames": block.frames if block else [],
         }
 
     pieces, covered = [], start

@@ -1,21 +1,27 @@
-//! Seeing where the memory goes: metrics, snapshots, recordings and debug checks.
+//! Seeing where the memory goes: metrics, snapshots, recordings, stacks and debug checks.
 //!
-//! The last two have to see every request. While either is in use, the warm paths step aside and
+//! The last three have to see every request. While any is in use, the warm paths step aside and
 //! each allocation and free passes through here.
 
 #![forbid(unsafe_code)]
 
 pub(crate) mod debug;
+mod failures;
 mod journal;
 mod recording;
+mod sites;
 pub(crate) mod stats;
 mod survey;
+mod trend;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 pub use self::debug::check_blocks;
-pub(crate) use self::recording::{note_allocation, note_failure, note_free, try_free};
+pub(crate) use self::failures::note_failure;
+pub(crate) use self::journal::set_teardown;
+pub(crate) use self::recording::{note_allocation, note_free, try_free};
+pub(crate) use self::sites::largest_sites;
 pub use self::survey::metrics;
 pub(crate) use self::survey::snapshot;
 use crate::books::Books;
@@ -89,9 +95,7 @@ pub(crate) fn allocate(
     let padded = debug::padded(size);
     let taken = padded.filter(|&padded| origin().is_some_and(|origin| has_room_for(origin, padded)));
     let block = allocate(taken.unwrap_or(size), hint.filter(|_| taken.is_none())).inspect_err(|error| {
-        if error.is_out_of_memory() {
-            origin().into_iter().for_each(|origin| note_failure(origin, size));
-        }
+        origin().into_iter().for_each(|origin| note_failure(origin, size, error));
     })?;
     let found = blocks::find(block.handle()).expect("it was just issued");
     let origin = found.origin().expect("it was just issued");

@@ -11,8 +11,8 @@ use crate::error::Result;
 use crate::order::Stream;
 use crate::process::{Inherited, PerProcess};
 use crate::sync::{Mutex, SpinGuard};
-use crate::trace::{Action, Event, LogFile, expand_name};
-use crate::{config, detours, exit};
+use crate::trace::{BlockFacts, Event, LogFile, Room, expand_name};
+use crate::{config, detours, exit, stacks};
 
 /// About the most that a killed process loses.
 const WRITE_INTERVAL: Duration = Duration::from_millis(100);
@@ -30,15 +30,16 @@ struct Recording {
 }
 
 pub(crate) fn note_allocation(key: Key, origin: Origin, size: usize) {
+    let stack = journal::stack();
     let Some(mut journal) = open() else { return };
-    journal.allocate(key, origin, size);
+    journal.allocate(key, origin, size, stack);
     close(journal);
 }
 
 /// The program may be about to end, so this is written at once.
-pub(crate) fn note_failure(origin: Origin, size: usize) {
+pub(super) fn note_failure(request: BlockFacts, room: Room) {
     let Some(mut journal) = open() else { return };
-    journal.push(Action::Failure, origin.facts(0, size));
+    journal.fail(request, room);
     drop(journal);
     write();
 }
@@ -84,13 +85,17 @@ pub(super) fn follow_settings() -> Result<()> {
             config::forget_trace();
             recording.switch_to(None);
         } else {
-            complaint = recording
-                .switch_to(wanted.map(|path| LogFile::create(path, false, |_| Vec::new())).transpose()?);
+            complaint = recording.switch_to(
+                wanted.map(|path| LogFile::create(path, settings.stacks, stacks::frames_of)).transpose()?,
+            );
             exit::after_the_program(finish);
         }
     }
-    journal::keep_history(settings.history);
+    journal::follow(&settings);
     drop(recording);
+    if settings.trace.is_some() || settings.history > 0 {
+        journal::watch_exit();
+    }
     complaint.inspect(|complaint| log::error!("{complaint}"));
     if is_parents {
         log::warn!(

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{journal, stats};
 use crate::books::Books;
 use crate::books::blocks;
-use crate::plain::user::UserBlock;
 use crate::pool::Pool;
+use crate::stacks;
 use crate::trace::metrics::Metrics;
-use crate::trace::schema;
 use crate::trace::snapshot::Snapshot;
+use crate::trace::{BlockFacts, schema};
 
 /// The statistics of every device in use and of its tags, in Prometheus's text format.
 pub fn metrics() -> String {
@@ -28,20 +28,29 @@ pub fn metrics() -> String {
     metrics.into_text()
 }
 
-/// The blocks and the history as JSON. Other threads are not stopped meanwhile.
-pub(crate) fn snapshot(users_blocks: impl FnOnce() -> Vec<UserBlock>) -> String {
-    let mut snapshot = Snapshot::new(|_| Vec::new());
+/// The blocks and the history. Other threads are not stopped meanwhile.
+pub(crate) fn snapshot(users_blocks: impl FnOnce() -> Vec<BlockFacts>) -> Snapshot {
+    let mut snapshot = Snapshot::new(stacks::frames_of);
     journal::history().into_iter().for_each(|event| snapshot.device(event.block.device).history.push(event));
+    journal::failures()
+        .into_iter()
+        .for_each(|event| snapshot.device(event.block.device).failures.push(event));
     let built_in =
         blocks::all_live().filter_map(|block| Some((block.facts()?, block.owner().name().to_str().ok()?)));
-    let users = users_blocks().into_iter().map(|block| (block.facts(), schema::Block::USERS));
-    built_in.chain(users).for_each(|entry| snapshot.device(entry.0.device).blocks.push(entry));
+    let users = users_blocks().into_iter().map(|block| (block, schema::Block::USERS));
+    let (live, stacks): (Vec<_>, _) = (built_in.chain(users).collect(), journal::live_stacks());
+    for (block, allocator) in live {
+        let stack = stacks.get(&block.address).copied();
+        snapshot.device(block.device).blocks.push((BlockFacts { stack, ..block }, allocator));
+    }
     for books in devices_in_use() {
-        let state = snapshot.device(books.device.ordinal());
+        let device = books.device.ordinal();
+        let state = snapshot.device(device);
         (state.statistics, state.segments) =
             (stats::of_device(books).collect(), Pool::of(books.device).segments());
+        state.growing_stacks = journal::growing_stacks(device);
     }
-    snapshot.into_json()
+    snapshot
 }
 
 fn devices_in_use() -> impl Iterator<Item = &'static Books> {

@@ -17,7 +17,13 @@ pub(crate) struct Spread(usize);
 
 impl Hasher for Spread {
     fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_usize(byte.into()));
+        let (words, rest) = bytes.as_chunks();
+        words.iter().for_each(|&word| self.write_usize(usize::from_ne_bytes(word)));
+        rest.iter().for_each(|&byte| self.write_usize(byte.into()));
+    }
+
+    fn write_u32(&mut self, value: u32) {
+        self.write_usize(value as usize);
     }
 
     fn write_usize(&mut self, value: usize) {

@@ -10,6 +10,7 @@ use crate::books::account::is_over_budget;
 use crate::books::tag::TagId;
 use crate::common::text::rounded_size;
 use crate::error::{Error, Result, is_refusal};
+use crate::insight;
 use crate::process::Inherited;
 
 const TAGS_NAMED: usize = 3;
@@ -169,7 +170,8 @@ pub(super) fn explain(memory: &DeviceMemory, tag: TagId, size: usize, error: Err
         let outside = memory.capacity().saturating_sub(free + reserved);
         let _ = write!(text, "; {} are in use outside the pool, and {} free", Bytes(outside), Bytes(free));
     }
-    Error::out_of_memory(format!("{text}. {}To make room, {cure}", largest_tags(memory)))
+    let sites = insight::largest_sites(memory.device.ordinal(), is_over_budget(&error).then_some(tag));
+    Error::out_of_memory(format!("{text}. {}{sites}To make room, {cure}", largest_tags(memory)))
 }
 
 fn largest_tags(memory: &DeviceMemory) -> String {

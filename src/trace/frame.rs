@@ -23,8 +23,6 @@ const OTHERS_FILES: &[&str] = &[
     "/python/aclalloc/",
     "/include/aclalloc",
     "/libaclalloc",
-    "/rustc/",
-    "/rustlib/",
     "/.cargo/registry/",
     "/.cargo/git/",
     "/include/c++/",
@@ -33,10 +31,6 @@ const OTHERS_FILES: &[&str] = &[
 const SYSTEM_FOLDERS: &[&str] = &["/usr/include/", "/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"];
 /// How the names of native functions start that a program does not write, wherever they are linked.
 const OTHERS_FUNCTIONS: &[&str] = &[
-    "aclalloc::",
-    "std::",
-    "core::",
-    "alloc::",
     "cudarc::",
     "__gnu_cxx::",
     "__libc_",
@@ -50,6 +44,8 @@ const OTHERS_FUNCTIONS: &[&str] = &[
     "onnxruntime::",
     "Ort::",
 ];
+/// Likewise for the standard libraries of Rust and C++, and the unwinder.
+const STANDARD_FUNCTIONS: &[&str] = &["std::", "core::", "alloc::", "__rust", "backtrace::"];
 const NATIVE_EXTENSIONS: &[&str] = &["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hh", "hpp", "rs"];
 
 /// A call that had not returned when a block was allocated.
@@ -83,13 +79,30 @@ impl Frame {
         self.line == 0 || NATIVE_EXTENSIONS.contains(&extension)
     }
 
+    /// Whether it is a function of this library's Rust or C++ interface, or one that it exports.
+    pub(crate) fn is_this_librarys(&self) -> bool {
+        let name = self.function.trim_start_matches('<');
+        let rest = ["aclalloc", "aclrt"].iter().find_map(|start| name.strip_prefix(start));
+        self.is_native()
+            && rest.is_some_and(|rest| rest.starts_with(|next: char| next == ':' || next.is_uppercase()))
+    }
+
+    /// Whether it is in the standard library of Rust or C++.
+    pub(crate) fn is_standard(&self) -> bool {
+        let name = self.function.trim_start_matches('<');
+        STANDARD_FUNCTIONS.iter().any(|start| name.starts_with(start))
+            || ["/rustc/", "/rustlib/", "/backtrace-0."].iter().any(|part| self.file.contains(part))
+    }
+
     /// Whether it is in the user's own code: not in an installed package, a standard library or this library.
     pub fn is_users_own(&self) -> bool {
         let (file, name) = (&self.file, self.function.trim_start_matches('<'));
         let is_others = OTHERS_FILES.iter().any(|part| file.contains(part))
             || SYSTEM_FOLDERS.iter().any(|folder| file.starts_with(folder))
             || ["/lib/python3", "/lib64/python3"].iter().any(|part| file.contains(part))
-            || OTHERS_FUNCTIONS.iter().any(|start| name.starts_with(start));
+            || OTHERS_FUNCTIONS.iter().any(|start| name.starts_with(start))
+            || self.is_standard()
+            || self.is_this_librarys();
         // What pip puts into `bin` only calls the package's `main`.
         let is_launcher = self.function == "<module>"
             && file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));

@@ -3,8 +3,11 @@
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
@@ -12,6 +15,11 @@ use serde::{Serialize, Serializer};
 use super::catalog::Catalog;
 use super::schema::{self, Text, Whole};
 use super::{BlockFacts, Event, LookUp, StackId, json, now_in_microseconds};
+use crate::common::draft;
+use crate::error::{Error, ErrorCode, Result};
+use crate::logging::write_all;
+
+const WRITE_BYTES: usize = 1 << 16;
 
 pub(crate) struct Snapshot {
     /// By number.
@@ -53,7 +61,18 @@ impl Snapshot {
         String::from_utf8(text).expect("JSON is text")
     }
 
-    pub(crate) fn write(mut self, to: &mut impl Write) -> io::Result<()> {
+    /// If this fails, a file that was there stays as it was.
+    pub(crate) fn save(self, path: &Path) -> Result<()> {
+        let write = |file: &File| {
+            let mut to = BufWriter::with_capacity(WRITE_BYTES, WithoutSignals(file));
+            self.write(&mut to).and_then(|()| to.flush())
+        };
+        draft::replace(path, write).map_err(|error| {
+            Error::new(ErrorCode::INVALID_FILE, format!("{path:?} cannot be written: {error}"))
+        })
+    }
+
+    fn write(mut self, to: &mut impl Write) -> io::Result<()> {
         let mut catalog = Catalog::new(self.look_up);
         for state in self.devices.values_mut() {
             state.segments.sort_by_key(|segment| segment.range.start);
@@ -134,6 +153,19 @@ struct History<'a>(&'a [Event], &'a Catalog);
 impl Serialize for History<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_seq(self.0.iter().map(|event| stored_event(event, self.1)))
+    }
+}
+
+/// A closed pipe or `ulimit -f` must not end the program.
+struct WithoutSignals<'a>(&'a File);
+
+impl Write for WithoutSignals<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        write_all(self.0.as_raw_fd(), bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

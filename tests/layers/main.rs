@@ -19,6 +19,7 @@ const LAYERS: &[&str] = &[
     "plain",
     "books",
     "order",
+    "stacks",
     "trace",
     "registry",
     "device",

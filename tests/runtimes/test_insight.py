@@ -132,7 +132,7 @@ def test_the_stored_snapshot_still_converts_and_a_later_one_is_refused(tmp_path)
     )
     before = path.read_bytes()
     for bad, cause in (
-        (stored | {"version": 2}, "version 2"),
+        (stored | {"version": 3}, "version 3"),
         ({}, "not a snapshot"),
         ("a.json", "not a snapshot"),
     ):

@@ -11,6 +11,7 @@ mod pressure;
 mod runtimes;
 mod scope_handles;
 mod scopes;
+mod stacks;
 mod tags;
 mod torch;
 
@@ -24,5 +25,6 @@ pub use on_device::*;
 pub use pressure::*;
 pub use runtimes::*;
 pub use scopes::*;
+pub use stacks::*;
 pub use tags::*;
 pub use torch::*;

@@ -277,10 +277,14 @@ extern "C" fn check_at_exit() {
 /// Makes no driver call, since the driver has shut down by now.
 fn report_leaks() {
     let state = STATE.get().lock();
-    let lines =
-        leaks::describe(state.live.values().map(|(guarded, _)| guarded).filter(|_| state.is_on).collect());
+    let leak = |(guarded, _): &(Guarded, _)| leaks::Leak {
+        address: guarded.address,
+        size: guarded.size,
+        description: guarded.to_string(),
+    };
+    let leaks = state.live.values().filter(|_| state.is_on).map(leak).collect();
     drop(state);
-    lines.iter().for_each(|line| log::error!("{line}"));
+    leaks::describe(leaks).iter().for_each(|line| log::error!("{line}"));
 }
 
 /// Runs `work` under the lock, and then what it has left to do.

@@ -31,6 +31,10 @@ pub struct Arguments {
     #[arg(long, value_name = "SETTINGS", value_parser = checked)]
     config: Vec<String>,
 
+    /// Has each block remember where it was allocated, as --config stacks=on does
+    #[arg(long)]
+    stacks: bool,
+
     /// The program and its arguments, such as: python train.py
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -46,9 +50,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let program = &arguments.command[0];
     let mut command = Command::new(program);
     command.args(&arguments.command[1..]);
-    if !arguments.config.is_empty() {
+    let added = arguments.config.iter().map(String::as_str).chain(arguments.stacks.then_some("stacks=on"));
+    if added.clone().next().is_some() {
         let inherited = env::var_os(CONFIG).filter(|settings| !settings.is_empty());
-        let settings = inherited.into_iter().chain(arguments.config.iter().map(OsString::from));
+        let settings = inherited.into_iter().chain(added.map(OsString::from));
         command.env(CONFIG, settings.collect::<Vec<_>>().join(OsStr::new(",")));
     }
     hook::add_to(&mut command)?;
