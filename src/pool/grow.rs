@@ -5,8 +5,9 @@ use super::commons::Reach;
 use super::miss::Miss;
 use super::plan::handles::Handles;
 use super::plan::{self, Offer};
+use super::state::headroom;
 use super::stitch::{self, Plan};
-use crate::books::ledger::{Growth, over_limit};
+use crate::books::ledger::{Growth, device_is_full, over_limit};
 use crate::device::Scope;
 use crate::error::Result;
 use crate::placement::{Range, Window, overlap};
@@ -14,6 +15,13 @@ use crate::placement::{Range, Window, overlap};
 pub(super) struct ViewPlan {
     pub(super) offer: Offer,
     plan: Plan,
+}
+
+impl ViewPlan {
+    /// What it would add to the pool.
+    pub(super) fn shortfall(&self) -> usize {
+        self.plan.shortfall
+    }
 }
 
 impl Miss<'_> {
@@ -100,10 +108,12 @@ impl Miss<'_> {
         let room = books.ledger.room().checked_sub(needed).ok_or_else(over_limit)?;
         let (size, is_pressed) = (self.pool.size() + needed, !self.has_room());
         let pages = self.pool.source.pages_mut();
+        let free = pages.free_after(needed, is_pressed)?.ok_or_else(device_is_full)?;
+        let beyond_headroom = free.checked_sub(headroom(books));
         let handles = match self.class {
             Class::Small => Handles::of_one(self.page),
             Class::Large => {
-                Handles::for_block(self.len, size, room.min(pages.free_after(needed, is_pressed)?), self.page)
+                Handles::for_block(self.len, size, room.min(beyond_headroom.unwrap_or(0)), self.page)
             }
         };
         if !is_pressed
@@ -113,6 +123,7 @@ impl Miss<'_> {
             last.end = hole.end.min(last.start + handles.lengthen(last.len()));
         }
         pages.back(&holes, &handles)?;
+        self.has_intruded |= beyond_headroom.is_none();
         books.ledger.note_growth(reason, holes.iter().map(Range::len).sum());
         holes
             .iter()

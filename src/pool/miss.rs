@@ -4,6 +4,7 @@
 //! heap's lock is free while the driver works, and no two heaps' locks are ever held together.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use super::class::Class;
 use super::commons::{Commons, Reach};
@@ -20,6 +21,9 @@ pub(super) struct Miss<'a> {
     pub(super) request: &'a Request,
     pub(super) class: Class,
     pub(super) pressure: Pressure,
+    /// Whether the growth that it had planned would have reached into the headroom, and whether one has.
+    pub(super) enters_headroom: bool,
+    pub(super) has_intruded: bool,
     /// The request's size, aligned.
     pub(super) len: usize,
     pub(super) page: usize,
@@ -66,6 +70,8 @@ impl<'a> Miss<'a> {
             request,
             class,
             pressure,
+            enters_headroom: false,
+            has_intruded: false,
             len,
             page,
             member,
@@ -92,7 +98,7 @@ impl<'a> Miss<'a> {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.pressure == Pressure::None
+        self.pressure == Pressure::None && !self.enters_headroom
     }
 
     /// What a usual handle would measure on a device with room to spare.
@@ -119,5 +125,12 @@ impl<'a> Miss<'a> {
         for (from, run) in std::mem::take(&mut self.annexed) {
             self.pool.settle_annexed(from, self.request.heap.section, self.class, run);
         }
+    }
+}
+
+pub(super) fn spin_for(pause: Duration) {
+    let start = (!pause.is_zero()).then(Instant::now);
+    while start.is_some_and(|start| start.elapsed() < pause) {
+        std::hint::spin_loop();
     }
 }

@@ -12,6 +12,7 @@ mod commons;
 mod directory;
 mod floor;
 mod grow;
+mod headroom;
 mod heap;
 mod miss;
 mod order;
@@ -35,6 +36,7 @@ mod validity;
 mod views;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use self::class::Class;
 use self::commons::Reach;
@@ -60,11 +62,17 @@ static POOLS: PerDevice<Pool> = PerDevice::new();
 pub(crate) struct Pool {
     books: &'static Books,
     state: Mutex<State>,
+    /// Whether the state's intrusion is open, for those who do not hold the lock.
+    is_in_headroom: AtomicBool,
 }
 
 impl Pool {
     fn new(books: &'static Books) -> Self {
-        Self { books, state: Mutex::new(State::new(Source::new(books))) }
+        Self {
+            books,
+            state: Mutex::new(State::new(Source::new(books))),
+            is_in_headroom: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn of(device: Device) -> &'static Self {

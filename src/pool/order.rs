@@ -32,6 +32,8 @@ pub(super) struct StreamOrder {
     is_lazy: bool,
     /// Whether a free needs no more than the warm path does.
     frees_warm: bool,
+    /// Whether the pool wants to hear of each free.
+    are_frees_watched: bool,
     /// Whether a call has to ask the driver about a capture, although the stream is known.
     detects_capture: bool,
     /// Whether a reset of the device would destroy the heap's memory.
@@ -63,12 +65,12 @@ impl StreamOrder {
         let Stream { device, raw, .. } = seat.stream;
         let is_gpu = !device.is_host() && device::get_gpu(device.ordinal()).is_ok();
         let is_cpu = raw == RawStream::CPU && runtime == Runtime::Program;
-        Self {
+        let mut order = Self {
             attachment: 0,
             freed_at: Stamp::NEVER,
             is_lazy,
-            // PyTorch announces its own captures. Its frees also come after a reset has destroyed its streams.
-            frees_warm: seat.graph.is_none() && (id.is_everlasting() || runtime == Runtime::Torch),
+            frees_warm: false,
+            are_frees_watched: false,
             detects_capture: runtime != Runtime::Program && seat.stream.can_capture(),
             has_segments: false,
             tag: seat.tag,
@@ -85,7 +87,22 @@ impl StreamOrder {
                 true => graphs::past_captures(seat.stream.device),
                 false => PastCaptures::default(),
             },
-        }
+        };
+        order.choose_path_of_frees();
+        order
+    }
+
+    pub(super) fn watch_frees(&mut self, are_watched: bool) {
+        self.are_frees_watched = are_watched;
+        self.choose_path_of_frees();
+    }
+
+    fn choose_path_of_frees(&mut self) {
+        // PyTorch announces its own captures. Its frees also come after a reset has destroyed its streams.
+        let needs_no_promise =
+            self.id().is_some_and(StreamId::is_everlasting) || self.runtime() == Runtime::Torch;
+        self.frees_warm =
+            !self.are_frees_watched && self.graph.is_none() && (self.attachment != 0 || needs_no_promise);
     }
 
     fn runtime(&self) -> Runtime {
@@ -182,7 +199,8 @@ impl StreamOrder {
     }
 
     pub(super) fn attach(&mut self, object: Object, promise: &Arc<Promise>) {
-        (self.attachment, self.is_lazy, self.frees_warm) = (object.0, true, true);
+        (self.attachment, self.is_lazy) = (object.0, true);
+        self.choose_path_of_frees();
         self.detects_capture = object.detects_capture() && self.stream.can_capture();
         self.promise = Some(Arc::clone(promise));
         if self.detects_capture && !self.has_segments {
@@ -200,8 +218,8 @@ impl StreamOrder {
 
     /// The promise's last fence must follow. It also covers the work on blocks that are still live.
     pub(super) fn detach(&mut self) {
-        let is_everlasting = self.id().is_some_and(StreamId::is_everlasting);
-        (self.attachment, self.is_lazy, self.frees_warm) = (0, is_everlasting, is_everlasting);
+        (self.attachment, self.is_lazy) = (0, self.id().is_some_and(StreamId::is_everlasting));
+        self.choose_path_of_frees();
         (self.detects_capture, self.freed_at) = (false, Stamp::now());
     }
 

@@ -1,5 +1,7 @@
 //! What a caller can try for a request, from the gentlest on. None of it gives up other allocators' memory.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Pool;
 use super::class::Class;
 use super::commons::Reach;
@@ -106,7 +108,10 @@ impl Pool {
             }
             pool.choose_kind(section)?;
             let (len, reason) = match Miss::new(&mut pool, request, class, pressure)?.run()? {
-                Outcome::Placed(block) => return Ok(block),
+                Outcome::Placed(block) => {
+                    self.is_in_headroom.store(pool.intrusion.is_open(), Relaxed);
+                    return Ok(block);
+                }
                 Outcome::NeedsSegment(len, reason) => (len, reason),
             };
             drop(pool);

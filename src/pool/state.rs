@@ -8,7 +8,8 @@ use super::class::Class;
 use super::commons::Reach;
 use super::directory::Directory;
 use super::heap::{Heap, Pinned};
-use super::plan::Budget;
+use super::plan::headroom::Intrusion;
+use super::plan::{self, Budget};
 use super::seat::Seat;
 use super::section::Section;
 use super::source::Source;
@@ -18,6 +19,7 @@ use crate::books::Books;
 use crate::books::object::Object;
 use crate::books::stock::Allocation;
 use crate::books::tag::TagId;
+use crate::config;
 use crate::error::Result;
 use crate::order::{Fence, Promise, Runtime, Stamp, StreamId, Urgency, device_fence};
 use crate::placement::{ALIGNMENT, Range, Tlsf, overlap, push_merging};
@@ -34,6 +36,8 @@ pub(super) struct State {
     pub(super) budget: Budget,
     /// By the budget's clock.
     pub(super) regrouped_at: usize,
+    pub(super) intrusion: Intrusion,
+    are_frees_watched: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,8 +51,9 @@ pub(super) enum Terms {
 
 impl State {
     pub(super) fn new(source: Source) -> Self {
-        let (heaps, attached, sections, views, budget, regrouped_at) = Default::default();
-        Self { heaps, attached, sections, source, views, budget, regrouped_at }
+        let (heaps, attached, sections, views, budget, regrouped_at, intrusion, are_frees_watched) =
+            Default::default();
+        Self { heaps, attached, sections, source, views, budget, regrouped_at, intrusion, are_frees_watched }
     }
 
     /// The pool's physical memory.
@@ -89,6 +94,7 @@ impl State {
         }
         let heap = self.heaps.add(books, section, seat)?;
         heap.counters.is_asleep.store(self.sections[section].is_asleep, Relaxed);
+        heap.lock().order.watch_frees(self.are_frees_watched);
         let attached =
             self.attached.get(&seat.tenant.stream).filter(|_| seat.tenant.runtime == Runtime::Program);
         attached.inspect(|(object, promise)| heap.lock().order.attach(*object, promise));
@@ -313,7 +319,13 @@ impl State {
     }
 
     /// The done units that a section can give back without going below its floor or the pool's.
-    fn releasable(&self, section: usize, class: Class, wanted: usize, pool_floor: usize) -> Vec<Range> {
+    pub(super) fn releasable(
+        &self,
+        section: usize,
+        class: Class,
+        wanted: usize,
+        pool_floor: usize,
+    ) -> Vec<Range> {
         let allowed = self.sections[section].surplus().min(self.size().saturating_sub(pool_floor));
         self.idle_units(section, class, (EVERYWHERE, Reach::Done), wanted, allowed)
     }
@@ -388,10 +400,34 @@ impl State {
         places.iter().filter_map(|place| self.source.segments.remove(place)).collect()
     }
 
+    pub(super) fn enter_headroom(&mut self, now: usize, idle: usize) {
+        self.intrusion.enter(now, idle);
+        self.watch_frees(now);
+    }
+
+    /// Keeps the heaps' frees off the warm path for as long as the intrusion asks.
+    pub(super) fn watch_frees(&mut self, now: usize) {
+        let is_wanted = self.intrusion.watches_frees(now);
+        if std::mem::replace(&mut self.are_frees_watched, is_wanted) != is_wanted {
+            self.heaps.members.iter().for_each(|member| member.heap.lock().order.watch_frees(is_wanted));
+        }
+    }
+
     pub(super) fn evict_views(&mut self) -> Result<()> {
         let Some(pages) = &mut self.source.pages else { return Ok(()) };
         self.views.evict(pages, fences_behind)
     }
+}
+
+/// The bytes that the cache leaves free on the device.
+pub(super) fn headroom(books: &Books) -> usize {
+    plan::headroom::bytes(config::current().headroom, books.device.total_memory())
+}
+
+/// What the built-in allocators hold beyond their live and pending blocks.
+pub(super) fn idle_bytes(books: &Books) -> usize {
+    let ledger = &books.ledger;
+    ledger.reserved().saturating_sub(ledger.usage().resident() + ledger.pending.load(Relaxed))
 }
 
 /// Ranges that come highest first, joined where they touch.

@@ -1,12 +1,11 @@
 //! Carries out the planner's steps for one miss.
 
-use std::time::{Duration, Instant};
-
 use super::commons::Reach;
 use super::grow::ViewPlan;
-use super::miss::Miss;
-use super::plan::{self, Facts, Stage, Step};
-use crate::books::blocks::Block;
+use super::miss::{Miss, spin_for};
+use super::plan::{self, Facts, Pressure, Stage, Step};
+use super::state::{headroom, idle_bytes};
+use crate::books::blocks::{self, Block};
 use crate::books::ledger::Growth;
 use crate::config;
 use crate::error::Result;
@@ -23,11 +22,42 @@ impl Miss<'_> {
         let outcome = self.supply();
         self.settle_annexed();
         match outcome {
-            Ok(Outcome::Placed(_)) => self.pool.budget.reach(self.needed),
+            Ok(Outcome::Placed(block)) => self.note_success(block),
             Ok(Outcome::NeedsSegment(..)) => {}
             Err(_) => self.undo_growth(),
         }
         outcome
+    }
+
+    fn note_success(&mut self, block: Block) {
+        self.pool.budget.reach(self.needed);
+        if self.has_intruded {
+            self.pool.enter_headroom(self.pool.budget.now(), idle_bytes(self.request.heap.books));
+            // However much later it is freed, the pool then looks for a way out.
+            blocks::find(block.handle()).expect("it was just issued").involve();
+        }
+    }
+
+    /// Whether the device could give so much, but only out of its headroom. Others may have taken memory since
+    /// the driver was last asked, which matters if idle memory could serve instead.
+    fn is_headroom_needed_for(&mut self, growth: usize) -> Result<bool> {
+        let books = self.request.heap.books;
+        let headroom = headroom(books);
+        if headroom == 0 || growth > books.ledger.room() {
+            return Ok(false);
+        }
+        // Less may be only the end of the last handle.
+        let has_choice = idle_bytes(books) >= plan::handles::usual_len(self.pool.size(), self.page);
+        let left = match self.section().is_paged {
+            true => self
+                .pool
+                .source
+                .pages_mut()
+                .free_after(growth, has_choice || self.pressure != Pressure::None)?,
+            false if has_choice => books.free_on_device()?.checked_sub(growth),
+            false => None,
+        };
+        Ok(left.is_some_and(|left| left < headroom))
     }
 
     /// Carries out the planner's steps until the request fits.
@@ -45,6 +75,18 @@ impl Miss<'_> {
             let step;
             (step, stage) =
                 plan::next(&self.facts(stage, missing, view.as_ref().map(|view| view.offer)), stage);
+            let growth = match step {
+                Step::Grow(_) if !self.section().is_paged => self.segment_len(),
+                Step::Grow(_) => missing.unwrap_or(0),
+                Step::MapView(_) => view.as_ref().map_or(0, ViewPlan::shortfall),
+                _ => 0,
+            };
+            if growth > 0 && !self.enters_headroom && !self.may_tie && self.is_headroom_needed_for(growth)? {
+                (self.enters_headroom, stage, view) = (true, Stage::AFTER_POLL, None);
+                self.lenders.clear();
+                self.survey()?;
+                continue;
+            }
             let has_more = match step {
                 Step::Place => true,
                 Step::Poll(pause) => {
@@ -86,6 +128,7 @@ impl Miss<'_> {
         let is_late = stage > Stage::Poll;
         Facts {
             pressure: self.pressure,
+            enters_headroom: self.enters_headroom,
             budget,
             size: self.pool.size(),
             live: self.needed - self.request.size,
@@ -131,12 +174,5 @@ impl Miss<'_> {
     fn segment_len(&self) -> usize {
         let len = self.len.next_multiple_of(self.page);
         if self.has_room() { len.max(self.handle_len()) } else { len }
-    }
-}
-
-fn spin_for(pause: Duration) {
-    let start = (!pause.is_zero()).then(Instant::now);
-    while start.is_some_and(|start| start.elapsed() < pause) {
-        std::hint::spin_loop();
     }
 }

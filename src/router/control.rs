@@ -13,7 +13,7 @@ use crate::device::{self, Device};
 use crate::error::{Error, Result};
 use crate::insight::{self, debug};
 use crate::order::graphs::{self, GraphPoolId};
-use crate::order::{Runtime, Stamp, Urgency, device_fence, release, whole_device};
+use crate::order::{self, Runtime, Stamp, Urgency, device_fence, release, whole_device};
 use crate::plain::user::run_delayed_frees;
 use crate::pool::{Contents, SleepWait, pinned};
 
@@ -57,6 +57,9 @@ pub fn configure(settings: &str) -> Result<()> {
     // The setting stands. What cannot be released now is released at the next miss.
     DeviceMemory::all().for_each(|memory| drop(caches::shrink_to_limit(memory)));
     let _ = pinned::shrink_to_limit();
+    if now.headroom != earlier.headroom {
+        used_devices().for_each(|memory| drop(memory.pool.check_headroom()));
+    }
     Ok(())
 }
 
@@ -98,7 +101,9 @@ pub(crate) fn with_tag_settings<T>(
 pub fn trim(device: i32, keep: usize) -> Result<usize> {
     // CuPy has no other way to ask for the caches that it keeps for graphs.
     let released = trim_for(&[Runtime::Cupy, Runtime::Ort], device::get(device)?, keep)?;
-    pinned::trim(keep).map(|()| released)
+    pinned::trim(keep)?;
+    order::tidy(device::get(device)?);
+    Ok(released)
 }
 
 /// Like [`trim`] for the device alone, and includes what these runtimes keep for their graphs.
@@ -176,7 +181,8 @@ pub(crate) fn run_due_frees(device: Device) {
 
 /// Likewise, but calls no allocator of the user's.
 pub(crate) fn finish_frees(device: Device) {
-    let _ = DeviceMemory::of(device).finish_due();
+    let memory = DeviceMemory::of(device);
+    let _ = memory.finish_due().and_then(|_| memory.pool.leave_headroom());
 }
 
 /// A device as the pool's users should see it.

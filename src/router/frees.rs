@@ -1,5 +1,6 @@
 //! Frees a block of any built-in allocator, and notes the streams that its free must wait for.
 
+use super::memory::DeviceMemory;
 use super::reset::notice_reset;
 use super::retire::free_found;
 use crate::books::blocks::{self, Found};
@@ -32,7 +33,9 @@ pub(crate) fn free(handle: usize, after: After) -> Result<()> {
     if !block.owner().outlasts_resets() {
         notice_reset(block.device());
     }
-    free_found(block, after)
+    let pool = DeviceMemory::of(block.device()).pool;
+    // The block is freed, whether or not the cache can leave the headroom.
+    free_found(block, after).inspect(|()| drop(pool.leave_headroom()))
 }
 
 /// To be told of each free that fails, also before it reaches [`free`].

@@ -18,7 +18,9 @@ pub(super) fn allocate(seat: &Seat, claim: Claim, Wish { size, hint, .. }: Wish)
         }
         _ => Ok(false),
     };
-    let serve = || relief::retry_after(attempt(), surrender, attempt);
+    // The block is there, whether or not the cache can leave the headroom.
+    let serve =
+        || relief::retry_after(attempt(), surrender, attempt).inspect(|_| drop(memory.pool.leave_headroom()));
     let Some(account) = request.heap.account else { return serve() };
     if memory.pool.is_below_floor(request.heap) {
         startup::keep_floors(memory)?;

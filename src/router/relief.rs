@@ -28,11 +28,16 @@ pub(crate) fn retry_after<T>(
 /// Runs `attempt`, which takes `size` more live bytes, and makes room for it if that could help. No lock may
 /// be held.
 pub(super) fn with_room<T>(memory: &DeviceMemory, size: usize, attempt: impl Fn() -> Result<T>) -> Result<T> {
-    let outcome = attempt();
+    let (reserved, outcome) = (memory.ledger.reserved(), attempt());
     if is_refusal(&outcome) {
         check_hope(memory, size)?;
     }
-    make_room(memory, outcome, attempt)
+    let outcome = make_room(memory, outcome, attempt)?;
+    if memory.ledger.reserved() > reserved {
+        // It has succeeded, whether or not the cache can make up for it.
+        let _ = memory.pool.check_headroom();
+    }
+    Ok(outcome)
 }
 
 /// Likewise for memory that is not entered in the books, and so knows no limit.

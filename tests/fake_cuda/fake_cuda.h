@@ -89,6 +89,7 @@ typedef struct FakeCudaLedger {
     uint64_t userObjects;
     uint64_t pushedContexts;
     uint64_t retains[FAKE_CUDA_MAX_DEVICES];
+    uint64_t registeredBytes; /* by cuMemHostRegister */
 } FakeCudaLedger;
 
 void fakeCudaGetLedger(FakeCudaLedger *ledger);

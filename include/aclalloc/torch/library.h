@@ -70,6 +70,54 @@ typedef struct aclallocTorchRun {
   bool isSmall;
 } aclallocTorchRun;
 
+/**
+ * An amount that rises and falls.
+ */
+typedef struct aclallocTorchLevel {
+  /**
+   * What it is.
+   */
+  size_t current;
+  /**
+   * The most that it has been since the peaks were reset.
+   */
+  size_t peak;
+  /**
+   * All that it has ever risen by.
+   */
+  size_t gained;
+} aclallocTorchLevel;
+
+/**
+ * The pinned pool.
+ */
+typedef struct aclallocTorchPinnedFigures {
+  /**
+   * The blocks that are live, or wait for their copies.
+   */
+  struct aclallocTorchLevel blocks;
+  /**
+   * Their bytes.
+   */
+  struct aclallocTorchLevel blockBytes;
+  /**
+   * The pinned ranges.
+   */
+  struct aclallocTorchLevel ranges;
+  /**
+   * Their bytes.
+   */
+  struct aclallocTorchLevel rangeBytes;
+  /**
+   * All the time that pinning has taken.
+   */
+  uint64_t pinningMicroseconds;
+  /**
+   * The same for unpinning.
+   */
+  uint64_t unpinningMicroseconds;
+} aclallocTorchPinnedFigures;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -168,6 +216,44 @@ size_t aclallocTorchCountFinishedFrees(int device, bool asksDriver);
  * `blocks` must be NULL, or valid for reading and writing `count` pointers.
  */
 aclError aclallocTorchKeepPending(int device, void **blocks, size_t count);
+
+/**
+ * A block of the pinned pool. `device` pins more only if no other has started, since that would start it.
+ * A failure is not logged.
+ *
+ * # Safety
+ * `ptr` must be NULL or valid for writing.
+ */
+aclError aclallocTorchMallocPinned(void **ptr, size_t size, int device);
+
+/**
+ * Makes the free of the pinned block that holds `ptr` wait for a stream, and says whether there is one.
+ *
+ * # Safety
+ * `isOurs` must be NULL or valid for writing. The stream is trusted to be alive during the call.
+ */
+aclError aclallocTorchRecordPinned(void *ptr, int device, aclrtStream stream, bool *isOurs);
+
+/**
+ * Frees a block of `aclallocTorchMallocPinned`, after the work on its recorded streams. A bad pointer is logged.
+ *
+ * # Safety
+ * The block must be the caller's to free.
+ */
+void aclallocTorchFreePinned(void *ptr);
+
+/**
+ * Unpins the pinned pool's idle memory. Like `cudaFreeHost`, it may wait for every device.
+ */
+aclError aclallocTorchEmptyPinnedCache(void);
+
+/**
+ * Reads the figures, with no driver call. With `resetsPeaks`, it first lowers each peak to the present value.
+ *
+ * # Safety
+ * `figures` must be NULL or valid for writing.
+ */
+aclError aclallocTorchGetPinnedFigures(struct aclallocTorchPinnedFigures *figures, bool resetsPeaks);
 
 #ifdef __cplusplus
 }  // extern "C"

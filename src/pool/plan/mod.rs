@@ -5,6 +5,7 @@
 pub(super) mod ageing;
 mod budget;
 pub(super) mod handles;
+pub(super) mod headroom;
 mod lenders;
 pub(super) mod pinning;
 #[cfg(test)]
@@ -33,6 +34,9 @@ pub(super) enum Pressure {
 #[derive(Clone, Debug)]
 pub(super) struct Facts<'a> {
     pub(super) pressure: Pressure,
+    /// Whether growth was found to reach into the device's headroom. That is no room, so idle memory comes
+    /// first, also if the stream has to wait for it.
+    pub(super) enters_headroom: bool,
     /// With the request counted in its peak.
     pub(super) budget: Budget,
     /// The pool's physical memory.
@@ -92,11 +96,16 @@ pub(super) enum Stage {
     Grow,
 }
 
+impl Stage {
+    /// Where a miss starts again once it is known to enter the headroom.
+    pub(super) const AFTER_POLL: Self = Self::QuietLenders;
+}
+
 /// The next step, and the stage to go on from if the request still does not fit after it.
 pub(super) fn next(facts: &Facts, mut stage: Stage) -> (Step, Stage) {
     let Facts { budget, lenders, .. } = facts;
     let missing = facts.missing.unwrap_or(0);
-    let is_pressed = facts.pressure != Pressure::None;
+    let is_pressed = facts.pressure != Pressure::None || facts.enters_headroom;
     let waste = (facts.size + missing).saturating_sub(budget.peak());
     let is_over_cap = facts.max_waste.is_some_and(|cap| waste > cap);
     let must_save = is_pressed || is_over_cap;
@@ -120,7 +129,10 @@ pub(super) fn next(facts: &Facts, mut stage: Stage) -> (Step, Stage) {
                 Some(loan) if facts.busy < missing => (Some(Step::Borrow(loan)), Stage::BusyLenders),
                 _ => (None, Stage::Tie),
             },
-            Stage::Tie => ((is_over_cap && facts.busy > 0).then_some(Step::Tie), Stage::Pause),
+            Stage::Tie => {
+                let is_due = (is_over_cap || facts.enters_headroom) && facts.busy > 0;
+                (is_due.then_some(Step::Tie), Stage::Pause)
+            }
             Stage::Pause => {
                 let is_hopeful = facts.has_fresh_events && facts.busy > 0;
                 (is_hopeful.then_some(Step::Poll(prices::EVENT_LATENCY)), Stage::Exchange)

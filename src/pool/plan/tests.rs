@@ -20,6 +20,7 @@ fn budget(spent: f64) -> Budget {
 fn facts(lenders: &[Lender]) -> Facts<'_> {
     Facts {
         pressure: Pressure::None,
+        enters_headroom: false,
         budget: budget(0.0),
         size: PEAK,
         live: PEAK / 2,
@@ -154,6 +155,15 @@ fn a_stream_waits_only_above_the_users_cap() {
     let ties = |max_waste, busy| steps(&Facts { max_waste, busy, ..facts(&[]) }).contains(&Step::Tie);
     assert_eq!([None, Some(40 * MIB), Some(39 * MIB)].map(|cap| ties(cap, PAGE)), [false, false, true]);
     assert!(!ties(Some(0), 0));
+}
+
+#[test]
+fn before_the_headroom_come_all_lenders_and_a_wait() {
+    let lenders = [Lender { is_rival: true, ..lender(0, PAGE, 0) }];
+    let within_slack = Facts { missing: Some(PAGE), busy: PAGE, ..facts(&lenders) };
+    assert_eq!(steps(&within_slack), [POLL, Step::Grow(Growth::Demand)]);
+    let first = [POLL, borrow(&[0], 2.0), Step::Tie, Step::Exchange, Step::PriceView];
+    assert_eq!(steps(&Facts { enters_headroom: true, ..within_slack })[..5], first);
 }
 
 #[test]

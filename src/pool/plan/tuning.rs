@@ -68,3 +68,15 @@ pub(super) const PINNED_RANGES_PER_POOL: usize = 8;
 
 /// Its bounds. The shortest holds a huge page wherever it lies, and the longest takes some milliseconds to pin.
 pub(super) const PINNED_RANGE: RangeInclusive<usize> = 4 << 20..=64 << 20;
+
+/// What the cache leaves free by default: room for a library's handle and workspace, or for loading a module.
+pub(super) const HEADROOM: usize = 256 << 20;
+
+/// But no more than this fraction of the device.
+pub(super) const HEADROOMS_PER_DEVICE: usize = 32;
+
+/// A pool that has left the headroom and needed it again so many times is in a loop, and stays.
+pub(super) const HEADROOM_COMEBACKS: usize = 2;
+
+/// After so many allocations it tries again. They cost far more time than mapping the headroom once does.
+pub(super) const HEADROOM_LULL: usize = 100_000;

@@ -14,7 +14,6 @@ use std::collections::BTreeMap;
 
 use super::peers;
 use crate::books::Books;
-use crate::books::ledger::device_is_full;
 use crate::device::{Address, PhysicalHandle, Scope};
 use crate::error::{Error, Result};
 use crate::placement::{Range, RangeMap, push_merging};
@@ -123,18 +122,18 @@ impl Pages {
         Ok(())
     }
 
-    /// About what the device has free after a growth of `needed` bytes. The driver's answer can take
-    /// milliseconds, so the last one serves until half of it is used up.
-    pub(crate) fn free_after(&mut self, needed: usize, is_pressed: bool) -> Result<usize> {
+    /// About what the device has free after a growth of `needed` bytes, if it has those. The driver's answer
+    /// can take milliseconds, so the last one serves until half of it is used up.
+    pub(crate) fn free_after(&mut self, needed: usize, is_pressed: bool) -> Result<Option<usize>> {
         let reserved = self.books.ledger.reserved();
         if let Some((free, then)) = self.last_free.filter(|_| !is_pressed && !self.was_refused)
             && (reserved + needed).saturating_sub(then) <= free / 2
         {
-            return Ok(free + then - reserved - needed);
+            return Ok(Some(free + then - reserved - needed));
         }
         let free = self.books.free_on_device()?;
         self.last_free = Some((free, reserved));
-        free.checked_sub(needed).ok_or_else(device_is_full)
+        Ok(free.checked_sub(needed))
     }
 
     pub(crate) fn is_coarse(&self, range: &Range) -> bool {

@@ -46,6 +46,16 @@ void requireHonest(const CopyEnd &end) {
                 "%#llx is given as host memory, but is a device address", end.address);
 }
 
+// The driver looks up the first byte, and expects all others in the same pinned range.
+void requireOneRange(const Copy &copy, const CopyEnd &end) {
+    MappingPtr first = mappingAt(end.address);
+    MappingPtr last = mappingAt(end.address + (copy.height - 1) * end.pitch + copy.width - 1);
+    if (first && last && first != last && first->isOnHost() && first->origin != Mapping::Origin::Vmm)
+        violate(Rule::CopyAcrossRanges, CUDA_ERROR_INVALID_VALUE,
+                "the copy runs from the pinned range at %#llx into the one at %#llx",
+                first->address, last->address);
+}
+
 std::vector<Span> spansOf(const Copy &copy, const CopyEnd &end, Context &context, Use use) {
     std::vector<Span> spans;
     for (size_t row = 0; row < copy.height; ++row) {
@@ -105,6 +115,8 @@ void runCopy(const Copy &copy, Form form, CUstream handle) {
     if (copy.width == 0 || copy.height == 0) return;
     requireHonest(copy.to);
     requireHonest(copy.from);
+    requireOneRange(copy, copy.to);
+    requireOneRange(copy, copy.from);
     if (stream.capturing.capture)
         return submit(
             stream, [copy](Stream &on, const char *caller) { queueCopy(copy, false, on, caller); });

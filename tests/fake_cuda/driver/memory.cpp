@@ -94,11 +94,13 @@ MappingPtr addMapping(Mapping::Origin origin, CUdeviceptr address,
     mapping->physical = std::move(physical);
     mapping->context = context;
     ++ledgerCount(origin);
+    if (origin == Mapping::Origin::HostRegister) ledger.registeredBytes += mapping->size();
     return mappings[address] = mapping;
 }
 
 void removeMapping(const Mapping &mapping) {
     --ledgerCount(mapping.origin);
+    if (mapping.origin == Mapping::Origin::HostRegister) ledger.registeredBytes -= mapping.size();
     if (mapping.origin == Mapping::Origin::HostAlloc) {
         munmap(pointerTo(mapping.address), mapping.size());
         ledger.hostBytes -= mapping.size();

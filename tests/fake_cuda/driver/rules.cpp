@@ -27,6 +27,7 @@ const Rule Rule::PartialMapping{"partial-mapping"};
 const Rule Rule::RangeHasHole{"range-has-hole"};
 const Rule Rule::InexactAddressFree{"inexact-address-free"};
 const Rule Rule::AddressFreeWhileMapped{"address-free-while-mapped"};
+const Rule Rule::CopyAcrossRanges{"copy-across-ranges"};
 const Rule Rule::UnmapUnderWork{"unmap-under-work"};
 const Rule Rule::UnmappedAccess{"unmapped-access"};
 const Rule Rule::ForbiddenAccess{"forbidden-access"};

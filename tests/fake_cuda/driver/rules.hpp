@@ -13,9 +13,9 @@ struct Rule {
         WrongContext, InvalidArgument, BadFlags, NoVmm, Misaligned, MapOffset, PartialMap,
         OverlappingMap, MapOutsideReservation, PartialMapping, RangeHasHole, InexactAddressFree,
         AddressFreeWhileMapped, UnmapUnderWork, UnmappedAccess, ForbiddenAccess, Race, Deadlock,
-        Leak, CaptureUnsafeCall, CaptureQuery, CaptureIdentity, CapturedEvent, CaptureIsolation,
-        CaptureMerge, CaptureLegacy, CaptureInvalidated, CaptureUnjoined, CaptureUnmatched,
-        CaptureWrongThread, CaptureState;
+        CopyAcrossRanges, Leak, CaptureUnsafeCall, CaptureQuery, CaptureIdentity, CapturedEvent,
+        CaptureIsolation, CaptureMerge, CaptureLegacy, CaptureInvalidated, CaptureUnjoined,
+        CaptureUnmatched, CaptureWrongThread, CaptureState;
 };
 
 // Thrown to end a driver call with an error code.

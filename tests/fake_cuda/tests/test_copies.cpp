@@ -127,3 +127,18 @@ TEST(rejects_malformed_copies_and_memsets) {
     OK(cuMemcpyDtoD_v2(address + 8, address, 8));
     BREAKS("race", 0, cuMemcpyDtoD_v2(address + 8, address, 9));
 }
+
+TEST(registered_bytes_are_counted_and_no_copy_crosses_two_ranges) {
+    constexpr size_t page = 4096;
+    alignas(page) static char bytes[2 * page];
+    start();
+    CUdeviceptr address = allocate(sizeof bytes);
+    OK(cuMemHostRegister_v2(bytes, page, 0));
+    OK(cuMemHostRegister_v2(bytes + page, page, 0));
+    CHECK_EQ(ledgerNow().registeredBytes, sizeof bytes);
+    OK(cuMemcpyHtoD_v2(address, bytes, page));
+    BREAKS("copy-across-ranges", CUDA_ERROR_INVALID_VALUE, cuMemcpyHtoD_v2(address, bytes, page + 1));
+    BREAKS("copy-across-ranges", CUDA_ERROR_INVALID_VALUE, cuMemcpyDtoH_v2(bytes + 1, address, page));
+    OK(cuMemHostUnregister(bytes));
+    CHECK_EQ(ledgerNow().registeredBytes, page);
+}
