@@ -5,10 +5,12 @@
 #define ACLALLOC_TORCH_HPP
 
 #include "torch/allocator.hpp"
+#include "torch/pinned.hpp"
 
 namespace aclalloc {
 
-/// Makes PyTorch take its GPU memory from the pool. It does not start CUDA, and a second call does nothing.
+/// Makes PyTorch take its GPU memory from the pool, and its pinned memory from the pinned pool. It does not
+/// start CUDA, and a second call does nothing.
 ///
 /// Call it while no other thread uses PyTorch, and no graph is being captured. Earlier tensors stay valid
 /// where they are. Throws `c10::Error` unless PyTorch has its usual allocator.
@@ -26,6 +28,8 @@ inline void install_for_torch() {
     caching::allocator.store(allocator);
     // torch.accelerator looks here.
     c10::SetAllocator(c10::kCUDA, allocator, 1);
+    if (at::HostAllocator *const of_host = at::getHostAllocator(c10::kCUDA))
+        at::setHostAllocator(c10::kCUDA, PinnedAllocator::create(*of_host, allocator->streams()), 1);
 }
 
 } // namespace aclalloc

@@ -39,7 +39,7 @@ def load_against(torch: Any, source: str) -> CDLL:
         # A program that has the library within itself offers its functions to everybody.
         *([str(library_path())] if library()._name else []),
     ]
-    return _torch_shim.load(torch, source, ["c10", "c10_cuda"], options, [include_dir()])
+    return _torch_shim.load(torch, source, ["c10", "c10_cuda", "torch_cpu"], options, [include_dir()])
 
 
 def cuda_includes(torch: Any) -> list[Path]:

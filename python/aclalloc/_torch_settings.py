@@ -12,7 +12,7 @@ from ._errors import Error
 # PyTorch reads the first that is set, even if it is empty, and ignores the other.
 _VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _CAP = "per_process_memory_fraction"
-# These are for pinned host memory, which stays with PyTorch.
+# These are for PyTorch's allocator of pinned memory, which keeps its private pools.
 _STILL_IN_EFFECT = "pinned_"
 _SETTING = re.compile(r"([^,:\[\]]+):(\[[^\]]*\]|[^,:\[\]]+)(?:,|\Z)")
 

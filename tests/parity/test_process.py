@@ -116,21 +116,3 @@ def test_a_lazy_clone_is_copied_at_its_first_write():
     assert holds(source, 7) and holds(twin[SMALL:], 7) and holds(twin[:SMALL], 0)
     del source, twin
     assert same(counts())["allocation.all.freed"] == 2
-
-
-@pytest.mark.parametrize("settings", ["", "pinned_use_cuda_host_register:True"])
-def test_pinned_memory_stays_with_pytorch(settings):
-    torch._C._accelerator_setAllocatorSettings(settings)
-    source = torch.full((SMALL,), 7, dtype=torch.uint8).pin_memory()
-    address, copy = source.data_ptr(), source.to("cuda:1", non_blocking=True)
-    assert source.is_pinned()
-    del source
-    other = torch.full((SMALL,), 9, dtype=torch.uint8).pin_memory()
-    assert other.data_ptr() != address and holds(copy, 7)
-    torch.cuda.synchronize(1)
-    del other
-    torch._C._host_emptyCache()
-    stats = same(
-        {name: value for name, value in torch.cuda.host_memory_stats().items() if "time" not in name}
-    )
-    assert stats["num_host_alloc"] == stats["num_host_free"] == 2 and torch.cuda.memory_allocated(0) == 0

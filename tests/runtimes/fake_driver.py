@@ -7,6 +7,7 @@ from ctypes import byref, c_size_t, c_void_p
 import aclalloc
 
 NON_BLOCKING = 1
+NOT_SUPPORTED = 801
 UNKNOWN_ERROR = 999
 
 
@@ -89,8 +90,8 @@ def is_started():
     return call_count("cuInit") > 0
 
 
-def fail_next(name):
-    ctypes.CDLL("libcuda.so.1").fakeCudaFailCall(name.encode(), ctypes.c_uint64(1), UNKNOWN_ERROR, 0)
+def fail_next(name, code=UNKNOWN_ERROR):
+    ctypes.CDLL("libcuda.so.1").fakeCudaFailCall(name.encode(), ctypes.c_uint64(1), code, 0)
 
 
 def fail_from_now(name):

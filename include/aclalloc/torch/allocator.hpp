@@ -26,6 +26,7 @@ public:
     }
 
     std::string name() override { return NAME; }
+    Streams &streams() { return requests_.streams; }
 
     void init(int device_count) override {
         inner_.init(device_count);
