@@ -101,7 +101,7 @@ fn a_snapshot_that_is_cut_or_newer_or_none_is_refused() {
     let text = fs::read_to_string(SNAPSHOT).unwrap();
     for (bad, cause) in [
         (&text[..text.len() / 2], "cut short"),
-        (&text.replace(r#""version": 1"#, r#""version": 2"#), "version 2; upgrade"),
+        (&text.replace(r#""version": 1"#, r#""version": 3"#), "version 3; upgrade"),
         (&text.replace("0x55910000", "main"), "line 5"),
         (r#"{"traceEvents": []}"#, "no snapshot"),
     ] {

@@ -4,6 +4,8 @@
 mod check;
 #[path = "../../common/mod.rs"]
 mod common;
+mod destination;
+mod export;
 mod info;
 mod isolation;
 mod options;
@@ -16,13 +18,15 @@ mod replay;
 mod report;
 mod run;
 mod runtime;
+mod story;
 mod trace;
+mod why;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Run a Python program on the pool, replay and draw allocation traces, and test your own allocator.
+/// Run a Python program on the pool, explain, replay and draw allocation traces, and test your own allocator.
 #[derive(Parser)]
 #[command(name = "aclalloc", version)]
 struct Arguments {
@@ -36,8 +40,12 @@ enum Command {
     Run(run::Arguments),
     /// Run traces through a stream's registered callbacks, and measure memory and time
     Replay(replay::Arguments),
+    /// Say which lines held the memory, and test by replay what would have helped
+    Why(why::Arguments),
     /// Draw a trace's memory as one self-contained web page
     Report(report::Arguments),
+    /// Write a trace for pprof, Perfetto or PyTorch's memory viewer
+    Export(export::Arguments),
     /// Test your own allocator, and measure it beside the pool
     Check(check::Arguments),
     /// Show the back end that is chosen and why, its devices and the settings in force
@@ -53,7 +61,9 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Replay(arguments) => replay::run(&arguments),
+        Command::Why(arguments) => why::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
     };

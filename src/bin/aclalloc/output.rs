@@ -14,17 +14,26 @@ use crate::common::text::{escape_controls, rounded_size};
 /// Raised when a JSON field is removed or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
 
-/// Fails if standard output leads to one of the files, of which `-` is standard input.
+/// Fails if standard output leads to one of the files.
 pub fn ensure_apart_from(inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    for input in inputs {
+        let path = input.as_ref();
+        ensure!(
+            !is_input("/dev/stdout".as_ref(), path),
+            "{} is both an input and the output",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
+/// Whether `output` is the file that `input` is, which for `-` is standard input.
+pub fn is_input(output: &Path, input: &Path) -> bool {
     let identity = |path: &Path| {
         fs::metadata(path).ok().filter(|about| about.is_file()).map(|about| (about.dev(), about.ino()))
     };
-    let Some(output) = identity("/dev/stdout".as_ref()) else { return Ok(()) };
-    for input in inputs {
-        let path = if input.as_ref() == Path::new("-") { Path::new("/dev/stdin") } else { input.as_ref() };
-        ensure!(identity(path) != Some(output), "{} is both an input and the output", path.display());
-    }
-    Ok(())
+    let input = if input == Path::new("-") { Path::new("/dev/stdin") } else { input };
+    identity(output).is_some_and(|output| identity(input) == Some(output))
 }
 
 pub fn print(text: &str) -> Result<()> {

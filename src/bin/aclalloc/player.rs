@@ -17,6 +17,7 @@ use crate::trace::{Event, Trace};
 
 /// The events between two signs of life, which are left out of the time.
 const BATCH: usize = 1024;
+const MAX_TAG_BYTES: usize = 255;
 
 /// The allocator had no block to give.
 #[derive(Debug)]
@@ -168,8 +169,10 @@ impl<'a, A: Allocator> Player<'a, A> {
             self.runtime.check(ffi::aclallocPopTag())?;
         }
         if tag != 0 {
-            let name =
-                CString::new(&*self.trace.tags[usize::from(tag)]).context("a tag has a NUL in its name")?;
+            // A recording spells out control characters, which may make a name too long for the library.
+            let own = CString::new(&*self.trace.tags[usize::from(tag)]).ok();
+            let name = own.filter(|name| name.count_bytes() <= MAX_TAG_BYTES);
+            let name = name.map_or_else(|| CString::new(format!("tag {tag} of the trace")), Ok)?;
             // SAFETY: the name is a C string.
             self.runtime.check(unsafe { ffi::aclallocPushTag(name.as_ptr()) })?;
         }

@@ -21,15 +21,16 @@ use crate::options::{Config, Devices};
 use crate::output;
 use crate::progress::Progress;
 use crate::trace::Trace;
+pub use fit::{PAGE, fit};
 use peers::Peer;
-use subject::Target;
+pub use subject::{Subject, Target};
 use summary::{Failure, Run, Summary};
 
 /// Generous, since a library may take long to load.
 const PEER: Child = Child { patience: Duration::from_secs(60), runs_exit_handlers: false };
 
 /// From one page to what the pool can reserve addresses for.
-const CAPACITIES: RangeInclusive<usize> = 2 << 20..=16 << 40;
+pub const CAPACITIES: RangeInclusive<usize> = 2 << 20..=16 << 40;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -167,6 +168,6 @@ fn replay(
     let measured = Child::TRUSTED.run(&mut progress(name, trace, passes), measure)?;
     // No limit applies to pinned host memory, of which none counts as reserved.
     let reserved = measured.peak_reserved_bytes.filter(|&bytes| arguments.fit && bytes > 0);
-    let fit = reserved.map(|reserved| fit::fit(name, trace, settings, target, reserved)).transpose()?;
+    let fit = reserved.map(|reserved| fit(name, trace, settings, target, reserved)).transpose()?;
     Ok(Run::new(name, &config.text, trace, measured, fit))
 }

@@ -12,21 +12,21 @@ use crate::trace::Trace;
 
 /// Where a trace is played.
 #[derive(Clone, Copy)]
-pub(super) struct Target {
-    pub(super) device: i32,
+pub struct Target {
+    pub device: i32,
     /// `None` for a device of the process's back end.
-    pub(super) lag: Option<u32>,
+    pub lag: Option<u32>,
     /// The memory of a simulated device.
-    pub(super) capacity: usize,
+    pub capacity: usize,
 }
 
-pub(super) enum Subject<'a> {
+pub enum Subject<'a> {
     Real(Player<'a>),
     Simulated { player: Player<'a, Working>, simulation: Simulation, first_race: Option<usize> },
 }
 
 impl<'a> Subject<'a> {
-    pub(super) fn start(
+    pub fn start(
         trace: &'a Trace,
         settings: &SplitSettings,
         target: Target,
@@ -42,7 +42,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Returns its time, unless that is mostly the simulation's.
-    pub(super) fn pass(&mut self) -> Result<Option<Duration>> {
+    pub fn pass(&mut self) -> Result<Option<Duration>> {
         match self {
             Self::Real(player) => player.timed_pass().map(Some),
             Self::Simulated { player, simulation, first_race } => {
@@ -79,7 +79,7 @@ pub(super) fn describe_race(trace: &Trace, event: usize) -> String {
 }
 
 /// A stream that queues simulated work on each block that it gets.
-pub(super) struct Working {
+pub struct Working {
     stream: Stream,
     simulation: Simulation,
 }

@@ -28,24 +28,28 @@ struct Group {
     allocations: u64,
     peak: u64,
     at_peak: u64,
+    /// At the end of the work.
     live: u64,
+    #[serde(skip)]
+    now: u64,
 }
 
 impl Groups {
-    pub(super) fn of(trace: &Trace) -> ByGrouping<Self> {
+    pub(super) fn of(trace: &Trace, work_end: usize) -> ByGrouping<Self> {
         let streams = trace.streams.iter().map(|handle| format!("{handle:#x}"));
-        let mut all = [Self::named(streams), Self::named(trace.tags.iter().map(|name| shorten(name)))];
-        let mut sizes = vec![0; trace.slots];
-        for (index, &event) in trace.recorded_events().iter().enumerate() {
-            let allocated = event.size.map_or(0, |size| size.get() as u64);
-            let freed = std::mem::replace(&mut sizes[event.slot as usize], allocated);
-            for (groups, member) in all.iter_mut().zip(groups_of(event)) {
+        let mut all =
+            [Self::named(streams), Self::named(trace.tags.iter().map(|name| shorten(name, MOST_NAME_CHARS)))];
+        for step in trace.steps() {
+            for (groups, member) in all.iter_mut().zip(groups_of(trace.events[step.index])) {
                 let group = &mut groups.0[member];
-                group.allocations += u64::from(allocated > 0);
-                group.live = group.live + allocated - freed;
-                group.peak = group.peak.max(group.live);
-                if index == trace.peak_event {
-                    groups.0.iter_mut().for_each(|group| group.at_peak = group.live);
+                group.allocations += u64::from(!step.is_free());
+                step.apply_to(&mut group.now);
+                group.peak = group.peak.max(group.now);
+                if step.index == trace.peak_event {
+                    groups.0.iter_mut().for_each(|group| group.at_peak = group.now);
+                }
+                if step.index + 1 == work_end {
+                    groups.0.iter_mut().for_each(|group| group.live = group.now);
                 }
             }
         }
@@ -75,11 +79,11 @@ impl Groups {
 }
 
 /// Keeps both ends, since long names tend to differ at the last.
-fn shorten(name: &str) -> String {
+pub(super) fn shorten(name: &str, most_chars: usize) -> String {
     let characters: Vec<char> = name.chars().collect();
-    if characters.len() <= MOST_NAME_CHARS {
+    if characters.len() <= most_chars {
         return name.to_owned();
     }
-    let half = MOST_NAME_CHARS / 2;
+    let half = most_chars / 2;
     characters[..half].iter().chain(&['…']).chain(&characters[characters.len() - half..]).collect()
 }

@@ -1,14 +1,12 @@
-//! What the trace alone tells: the sizes that it asks for, and the blocks that it never frees.
+//! What the trace alone tells: the sizes that it asks for, and the blocks that its work never frees.
 
 use std::cmp::Reverse;
 
 use serde::Serialize;
 
 use super::groups::{ByGrouping, groups_of};
-use crate::trace::Trace;
+use crate::trace::{Trace, size_class};
 
-/// The built-in allocators' alignment, below which all sizes cost the same.
-const SMALLEST_CLASS_BITS: u32 = 9;
 const MOST_ROWS: usize = 500;
 
 /// The allocations of up to `1 << bits` bytes that no smaller class holds.
@@ -25,8 +23,7 @@ impl SizeClass {
         let mut classes: Vec<Self> =
             (0..=usize::BITS).map(|bits| Self { bits, allocations: 0, bytes: 0 }).collect();
         for size in trace.events.iter().filter_map(|event| event.size) {
-            let bits = usize::BITS - (size.get() - 1).leading_zeros();
-            let class = &mut classes[bits.max(SMALLEST_CLASS_BITS) as usize];
+            let class = &mut classes[size_class(size.get() as u64) as usize];
             (class.allocations, class.bytes) = (class.allocations + 1, class.bytes + size.get() as u128);
         }
         while classes.pop_if(|class| class.allocations == 0).is_some() {}
@@ -59,12 +56,9 @@ impl Alike {
 }
 
 impl NeverFreed {
-    /// Takes the index of each block's allocation.
-    pub(super) fn new(trace: &Trace, mut events: Vec<u32>) -> Self {
-        let kind = |&index: &u32| {
-            let event = trace.events[index as usize];
-            (event.size.map_or(0, |size| size.get() as u64), groups_of(event))
-        };
+    pub(super) fn new(trace: &Trace, work_end: usize) -> Self {
+        let mut events = trace.live_after(work_end);
+        let kind = |&index: &u32| (trace.size(index as usize), groups_of(trace.events[index as usize]));
         let keep_largest = |rows: &mut Vec<Alike>| {
             rows.sort_by_key(|row| (Reverse(row.bytes()), row.first_line));
             rows.truncate(MOST_ROWS);

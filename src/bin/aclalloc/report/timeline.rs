@@ -5,7 +5,7 @@
 use serde::Serialize;
 
 use super::groups::{BANDS, ByGrouping, Groups, groups_of};
-use crate::trace::{Event, Trace};
+use crate::trace::{Event, Failure, Trace};
 
 /// More than a screen has, so that zooming in shows more.
 const MOST_COLUMNS: u64 = 4096;
@@ -40,6 +40,10 @@ pub(super) struct Timeline {
     /// The events or microseconds that a column covers.
     step: u64,
     peak_column: u64,
+    /// Those in which a request failed.
+    failure_columns: Vec<u64>,
+    /// The first that is all teardown.
+    teardown_column: Option<u64>,
     bands: ByGrouping<Vec<Vec<u64>>>,
     reserved: Vec<u64>,
     recorded: Vec<u64>,
@@ -106,7 +110,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// `None` if the trace has no such axis.
-    pub(super) fn take(&mut self, axis: Axis) -> Option<Timeline> {
+    pub(super) fn take(&mut self, axis: Axis, work_end: usize) -> Option<Timeline> {
         let Columns { step, moments } = self.columns[axis as usize].take()?;
         let series = |value: &dyn Fn(&Moment) -> u64| moments.iter().map(value).collect::<Vec<u64>>();
         let bands = |grouping: usize| {
@@ -114,9 +118,18 @@ impl<'a> Sampler<'a> {
             bands.map(|band| series(&|moment| moment.bands[grouping][band])).collect()
         };
         let is_recorded = !self.trace.recorded_reserved.is_empty();
+        let column_after = |events: usize| position(self.trace, axis, events.saturating_sub(1)) / step;
+        let failure_column = |failure: &Failure| match (axis, failure.time) {
+            (Axis::Time, Some(time)) => (time / step).min(moments.len() as u64 - 1),
+            _ => column_after(failure.after_events),
+        };
+        let mut failure_columns = Vec::from_iter(self.trace.failures.iter().map(failure_column));
+        failure_columns.dedup();
         Some(Timeline {
             step,
-            peak_column: position(self.trace, axis, self.trace.peak_event) / step,
+            peak_column: column_after(self.trace.peak_event + 1),
+            failure_columns,
+            teardown_column: Some(column_after(work_end) + 1).filter(|&column| column < moments.len() as u64),
             bands: std::array::from_fn(bands),
             reserved: series(&|moment| moment.reserved),
             recorded: if is_recorded { series(&|moment| moment.recorded) } else { Vec::new() },

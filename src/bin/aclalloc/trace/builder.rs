@@ -5,9 +5,13 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Event, Format, Limits, Note, Occurrences, Options, Reserved, Trace};
+use super::{Event, Failure, Format, Limits, Note, Occurrences, Options, Reserved, Room, Trace};
+use super::{NO_STACK, StackId, Stacks, stand_ins};
 
-/// What an allocation and a free have in common.
+/// A program that tries again in a loop may fail without end.
+const MOST_FAILURES: usize = 100_000;
+
+/// What an allocation, a free and a failure have in common.
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub(super) line: u32,
@@ -15,10 +19,13 @@ pub(super) struct Request {
     pub(super) size: usize,
     pub(super) stream: u64,
     pub(super) time: Option<u64>,
+    /// That of a free is not used.
+    pub(super) stack: StackId,
 }
 
 pub(super) struct Builder {
     trace: Trace,
+    options: Options,
     limits: Limits,
     /// The index of each pointer's latest event.
     latest: HashMap<u64, u32>,
@@ -35,20 +42,30 @@ impl Builder {
         let (latest, streams, tags, empty_slots) = Default::default();
         Self {
             trace,
+            options,
             limits,
             latest,
             streams,
             tags,
-            keeps_times: options.with_times,
+            keeps_times: options.with_story,
             empty_slots,
             live_bytes: 0,
         }
     }
 
+    /// A file that has no times at all needs no note on them.
+    pub(super) fn timed_if(self, has_times: bool) -> Self {
+        Self { keeps_times: self.keeps_times && has_times, ..self }
+    }
+
     pub(super) fn allocate(&mut self, request: Request, tag: &str) -> Result<()> {
         let Request { line, pointer, size, stream, .. } = request;
-        if size == 0 || pointer == 0 {
-            self.note(if size == 0 { Note::EmptyRequests } else { Note::FailedAllocations }, line);
+        if size == 0 {
+            self.note(Note::EmptyRequests, line);
+            return Ok(());
+        }
+        if pointer == 0 {
+            self.fail(request, tag, None);
             return Ok(());
         }
         if let Some((Event { size: Some(_), .. }, since)) = self.latest_event(pointer) {
@@ -63,7 +80,7 @@ impl Builder {
             (self.trace.peak_live_bytes, self.trace.peak_event) = (self.live_bytes, self.trace.events.len());
         }
 
-        let (stream, tag) = (self.number_stream(stream)?, self.number_tag(tag, line)?);
+        let (stream, tag) = (self.number_stream(stream, line), self.number_tag(tag, line));
         let slot = self.empty_slots.pop().unwrap_or(self.trace.slots as u32);
         self.trace.slots = self.trace.slots.max(slot as usize + 1);
         self.push(request, Event { size: NonZeroUsize::new(size), slot, stream, tag });
@@ -81,12 +98,16 @@ impl Builder {
                     "{pointer:#x} is freed as {size} bytes, but {} allocated {allocated}",
                     self.trace.format.place(since)
                 );
-                if self.streams.get(&stream) != Some(&block.stream) {
+                if self.streams.get(&stream).unwrap_or(&(self.limits.streams - 1)) != &block.stream {
                     self.note(Note::FreesOnAnotherStream, line);
                 }
                 self.live_bytes -= allocated.get() as u64;
                 self.empty_slots.push(block.slot);
-                self.push(request, Event { size: None, ..block });
+                let stack = self.trace.event_stacks.get(self.latest[&pointer] as usize).copied();
+                self.push(
+                    Request { stack: stack.unwrap_or(NO_STACK), ..request },
+                    Event { size: None, ..block },
+                );
             }
             _ if size == 0 || pointer == 0 => self.note(Note::EmptyRequests, line),
             Some((_, freed)) => {
@@ -97,16 +118,53 @@ impl Builder {
         Ok(())
     }
 
+    pub(super) fn fail(&mut self, request: Request, tag: &str, room: Option<Room>) {
+        let Request { line, size, stream, time, stack, .. } = request;
+        if !self.options.with_story {
+            return self.note(Note::FailedAllocations, line);
+        }
+        if self.trace.failures.len() == MOST_FAILURES
+            && let Some(replaced) = self.trace.failures.pop()
+        {
+            self.note(Note::ManyFailures, replaced.line);
+        }
+        let (stream, tag) = (self.number_stream(stream, line), self.number_tag(tag, line));
+        let (after_events, size) = (self.trace.events.len(), size as u64);
+        self.trace.failures.push(Failure { after_events, line, time, size, stream, tag, stack, room });
+    }
+
+    /// The first mark counts.
+    pub(super) fn mark_exit(&mut self) {
+        self.trace.exit_mark.get_or_insert(self.trace.events.len());
+    }
+
     pub(super) fn note(&mut self, note: Note, line: u32) {
         self.trace.notes.entry(note).or_insert(Occurrences { rows: 0, first_line: line }).rows += 1;
     }
 
-    pub(super) fn record_reserved(&mut self, bytes: u64) {
-        self.trace.recorded_reserved.push(Reserved { from_event: self.trace.events.len(), bytes });
+    pub(super) fn mark_growing(&mut self, stacks: Vec<StackId>) {
+        self.trace.growing_stacks = stacks;
     }
 
-    pub(super) fn finish(self) -> Result<Trace> {
+    pub(super) fn bytes_allocated(&self) -> u128 {
+        self.trace.events.iter().filter_map(|event| event.size).map(|size| size.get() as u128).sum()
+    }
+
+    /// The first figure holds from the start.
+    pub(super) fn record_reserved(&mut self, bytes: u64) {
+        let from_event = if self.trace.recorded_reserved.is_empty() { 0 } else { self.trace.events.len() };
+        self.trace.recorded_reserved.push(Reserved { from_event, bytes });
+    }
+
+    /// `stacks` has those that the requests named.
+    pub(super) fn finish(self, stacks: Stacks) -> Result<Trace> {
         let mut trace = self.trace;
+        if let ([], [.., Failure { size, line, .. }]) = (&trace.events[..], &trace.failures[..]) {
+            let place = trace.format.place(*line);
+            bail!(
+                "the trace has no allocations: nothing was live when {place} asked for {size} bytes in vain"
+            );
+        }
         ensure!(!trace.events.is_empty(), "the trace has no allocations");
         let mut live: Vec<usize> = self.latest.into_values().map(|index| index as usize).collect();
         live.retain(|&index| trace.events[index].size.is_some());
@@ -114,34 +172,49 @@ impl Builder {
         for index in live {
             trace.events.push(Event { size: None, ..trace.events[index] });
         }
+        if self.options.with_story {
+            trace.has_stacks = trace.event_stacks.iter().any(|&stack| stack != NO_STACK);
+            trace.stacks = stacks;
+            stand_ins::fill(&mut trace);
+        }
         Ok(trace)
     }
 
-    fn number_stream(&mut self, handle: u64) -> Result<u16> {
+    /// Those beyond the limit share the last number.
+    fn number_stream(&mut self, handle: u64, line: u32) -> u16 {
         let next = self.streams.len() as u16;
-        let number = *self.streams.entry(handle).or_insert(next);
-        if number == next {
-            ensure!(number < self.limits.streams, "more than {} streams", self.limits.streams);
-            self.trace.streams.push(handle);
+        match self.streams.get(&handle) {
+            Some(&number) => number,
+            None if next == self.limits.streams => {
+                self.note(Note::ManyStreams, line);
+                next - 1
+            }
+            None => {
+                self.streams.insert(handle, next);
+                self.trace.streams.push(handle);
+                next
+            }
         }
-        Ok(number)
     }
 
-    fn number_tag(&mut self, name: &str, line: u32) -> Result<u16> {
+    fn number_tag(&mut self, name: &str, line: u32) -> u16 {
         if name.is_empty() {
-            return Ok(0);
+            return 0;
         }
         if let Some(&number) = self.tags.get(name) {
-            return Ok(number);
+            return number;
         }
         let number = self.trace.tags.len() as u16;
-        ensure!(number <= self.limits.tags, "more than {} tags", self.limits.tags);
+        if number > self.limits.tags {
+            self.note(Note::ManyTags, line);
+            return 0;
+        }
         if name.contains(char::REPLACEMENT_CHARACTER) {
             self.note(Note::UnreadableTags, line);
         }
         self.tags.insert(name.to_owned(), number);
         self.trace.tags.push(name.to_owned());
-        Ok(number)
+        number
     }
 
     fn latest_event(&self, pointer: u64) -> Option<(Event, u32)> {
@@ -153,6 +226,8 @@ impl Builder {
         self.latest.insert(request.pointer, self.trace.events.len() as u32);
         self.trace.events.push(event);
         self.trace.lines.push(request.line);
+        self.trace.event_stacks.extend(self.options.with_story.then_some(request.stack));
+        self.trace.addresses.extend(self.options.with_addresses.then_some(request.pointer));
         match request.time {
             _ if !self.keeps_times => {}
             Some(time) => self.trace.times.push(time),

@@ -1,159 +1,140 @@
 //! Reads JSON in one pass, and tells by its keys whether the snapshot is ours or PyTorch's.
 
-use std::cell::Cell;
 use std::fmt;
-use std::io::{self, BufReader, Read};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use serde::Deserializer;
-use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use aclalloc::internal::schema::{self, exact};
+use anyhow::{Result, anyhow, bail, ensure};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeSeed, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
+use super::Limits;
+use super::meter::Meter;
+use super::own_snapshot::Snapshot;
 use super::source::{Bytes, explain};
 use super::torch_snapshot::values::{Value, Values, Word};
-use super::whole::{Whole, exact};
-use super::{Limits, own_snapshot};
+
+/// How many items go into a container at once.
+const BATCH: usize = 1000;
 
 pub(super) enum Document {
-    Own(Vec<own_snapshot::Device>),
+    Own(Snapshot),
     /// With the outermost value.
-    Torch(Values, Value),
+    Torch(Box<Values>, Value),
 }
 
 pub(super) fn read(text: Bytes, limits: Limits) -> Result<Document> {
-    let stretch = Cell::new(Stretch::filler(limits));
-    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(Metered {
-        text,
-        stretch: &stretch,
-        bytes_read: 0,
-        limits,
-    }));
-    let mut found = Found::default();
-    let root = Node { found: &mut found, stretch: &stretch, limits, depth: 0 }.deserialize(&mut parser);
-    let root = root.and_then(|root| parser.end().map(|()| root)).map_err(|error| {
+    let mut parser = serde_json::Deserializer::from_reader(Meter::new(text, limits));
+    let mut values = Values::default();
+    let found = parser.deserialize_any(Outermost(Node { values: &mut values, limits }));
+    let (own, root) = found.and_then(|found| parser.end().map(|()| found)).map_err(|error| {
         match error.is_io() || error.is_eof() {
             true => explain(error.into()),
             false => anyhow!("the JSON is no snapshot that this release can read: {error}"),
         }
     })?;
-
-    let Found { values, format, version, devices } = found;
-    if format.as_deref() != Some(own_snapshot::FORMAT) {
-        let is_torch = matches!(root, Value::List(_)) || values.get(root, Word::Segments).is_some();
-        ensure!(
-            is_torch,
-            "the JSON is no snapshot: it has neither aclalloc's \"format\" nor PyTorch's \"segments\""
-        );
-        return Ok(Document::Torch(values, root));
-    }
-    let Whole(version) = version.context("the snapshot has no \"version\"")?;
-    ensure!(
-        version <= own_snapshot::NEWEST_VERSION,
-        "the snapshot has format version {version}; upgrade aclalloc"
-    );
-    Ok(Document::Own(devices))
-}
-
-/// How much may be read before the parser has more to show for it.
-#[derive(Clone, Copy)]
-struct Stretch {
-    bytes: u64,
-    most: u64,
-    /// Ends the message.
-    excess: &'static str,
-}
-
-impl Stretch {
-    fn filler(limits: Limits) -> Self {
-        Self { bytes: 0, most: limits.filler_bytes, excess: " with no entry in them" }
-    }
-
-    fn own_devices(limits: Limits) -> Self {
-        Self { bytes: 0, most: limits.snapshot_memory as u64, excess: "; keep a shorter history" }
-    }
-}
-
-struct Metered<'a> {
-    text: Bytes<'a>,
-    stretch: &'a Cell<Stretch>,
-    bytes_read: u64,
-    limits: Limits,
-}
-
-impl Read for Metered<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (length, mut stretch) = (self.text.read(buffer)?, self.stretch.get());
-        self.bytes_read += length as u64;
-        stretch.bytes += length as u64;
-        self.stretch.set(stretch);
-        let whole_file = Stretch {
-            bytes: self.bytes_read,
-            most: self.limits.unpacked_bytes,
-            excess: "; record fewer entries",
-        };
-        match [stretch, whole_file].iter().find(|stretch| stretch.bytes > stretch.most) {
-            Some(Stretch { most, excess, .. }) => {
-                Err(io::Error::other(format!("more than {most} bytes{excess}")))
-            }
-            None => Ok(length),
+    match own.filter(|own| own.format == schema::FORMAT) {
+        Some(own) => {
+            let version = own.version;
+            ensure!(
+                version <= schema::NEWEST_VERSION,
+                "the snapshot has format version {version}; upgrade aclalloc"
+            );
+            Ok(Document::Own(own))
+        }
+        None if root.is_list() || values.get(root, Word::Segments).is_some() => {
+            Ok(Document::Torch(values.into(), root))
+        }
+        None => {
+            bail!("the JSON is no snapshot: it has neither aclalloc's \"format\" nor PyTorch's \"segments\"")
         }
     }
 }
 
-/// The keys of our own format, and in `values` all the rest.
-#[derive(Default)]
-struct Found {
-    values: Values,
-    format: Option<String>,
-    version: Option<Whole<u64>>,
-    devices: Vec<own_snapshot::Device>,
+/// Gives our own snapshot, if the keys are those of one, and the value that holds PyTorch's keys.
+struct Outermost<'a>(Node<'a>);
+
+impl<'de> Visitor<'de> for Outermost<'_> {
+    type Value = (Option<Snapshot>, Value);
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object or a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+        Ok((None, self.0.visit_seq(items)?))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+        let mut keys =
+            OwnKeys { map, node: self.0, torch: Value::EmptyDict, has_format: false, has_ended: false };
+        match Snapshot::deserialize(MapAccessDeserializer::new(&mut keys)) {
+            Err(_) if keys.has_ended && !keys.has_format => Ok((None, keys.torch)),
+            own => Ok((Some(own?), keys.torch)),
+        }
+    }
 }
 
-/// Reads one value, with all that is in it, into `Found`.
+/// The outermost object without PyTorch's keys, which it reads into `torch` on the way.
+struct OwnKeys<'a, A> {
+    map: A,
+    node: Node<'a>,
+    torch: Value,
+    has_format: bool,
+    has_ended: bool,
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for OwnKeys<'_, A> {
+    type Error = A::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+        while let Some(key) = self.map.next_key::<String>()? {
+            let Some(word @ (Word::Segments | Word::DeviceTraces)) = Word::of(key.as_bytes()) else {
+                self.has_format |= key == "format";
+                return seed.deserialize(key.into_deserializer()).map(Some);
+            };
+            let item = [Value::Word(word), self.map.next_value_seed(self.node.child()?)?];
+            self.torch = self.node.values.set(self.torch, &[item]).map_err(Error::custom)?;
+        }
+        self.has_ended = true;
+        Ok(None)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
+        self.map.next_value_seed(seed)
+    }
+}
+
+/// Reads one value, with all that is in it, into `values`.
 struct Node<'a> {
-    found: &'a mut Found,
-    stretch: &'a Cell<Stretch>,
+    values: &'a mut Values,
     limits: Limits,
-    depth: u8,
 }
 
 impl Node<'_> {
     fn child<E: Error>(&mut self) -> Result<Node<'_>, E> {
-        let Limits { nesting, snapshot_memory, .. } = self.limits;
-        if self.depth > nesting {
-            return Err(E::custom(format!("it is nested more than {nesting} levels deep")));
+        let most = self.limits.snapshot_memory;
+        if self.values.bytes() > most {
+            return Err(E::custom(format!("it needs more than {most} bytes of memory")));
         }
-        if self.found.values.bytes() > snapshot_memory {
-            return Err(E::custom(format!("it needs more than {snapshot_memory} bytes of memory")));
-        }
-        Ok(Node { found: self.found, stretch: self.stretch, limits: self.limits, depth: self.depth + 1 })
+        Ok(Node { values: self.values, limits: self.limits })
     }
 
-    fn read_field<'de, A: MapAccess<'de>>(
-        &mut self,
-        dict: Value,
-        key: Value,
-        map: &mut A,
-    ) -> Result<(), A::Error> {
-        if key == Value::Word(Word::Frames) {
-            return map.next_value::<IgnoredAny>().map(drop);
-        }
-        let value = map.next_value_seed(self.child()?)?;
-        self.found.values.set(dict, key, value).map_err(Error::custom)
-    }
-
-    fn read_outermost<'de, A: MapAccess<'de>>(&mut self, dict: Value, mut map: A) -> Result<(), A::Error> {
-        while let Some(key) = map.next_key::<String>()? {
-            match &*key {
-                "format" => self.found.format = map.next_value()?,
-                "version" => self.found.version = map.next_value()?,
-                "devices" => {
-                    self.stretch.set(Stretch::own_devices(self.limits));
-                    self.found.devices = map.next_value()?;
-                }
-                _ => self.read_field(dict, Value::of_text(key.as_bytes()), &mut map)?,
+    /// Gives a container all the items that `next` has.
+    fn fill<T, E: Error>(
+        mut self,
+        mut container: Value,
+        mut next: impl FnMut(&mut Self) -> Result<Option<T>, E>,
+        put: impl Fn(&mut Values, Value, &[T]) -> Result<Value>,
+    ) -> Result<Value, E> {
+        loop {
+            let batch = std::iter::from_fn(|| next(&mut self).transpose()).take(BATCH);
+            let batch: Vec<T> = batch.collect::<Result<_, E>>()?;
+            container = put(self.values, container, &batch).map_err(E::custom)?;
+            if batch.len() < BATCH {
+                return Ok(container);
             }
         }
-        Ok(())
     }
 }
 
@@ -193,26 +174,18 @@ impl<'de> Visitor<'de> for Node<'_> {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Value, E> {
-        Ok(Value::of_text(text.as_bytes()))
+        Ok(self.values.text(text.as_bytes()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Value, A::Error> {
-        let list = self.found.values.new_list();
-        while let Some(item) = items.next_element_seed(self.child()?)? {
-            self.found.values.append(list, item).map_err(Error::custom)?;
-        }
-        Ok(list)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        self.fill(Value::EmptyList, |node| items.next_element_seed(node.child()?), Values::append)
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Value, A::Error> {
-        self.stretch.set(Stretch::filler(self.limits));
-        let dict = self.found.values.new_dict();
-        if self.depth == 0 {
-            return self.read_outermost(dict, map).map(|()| dict);
-        }
-        while let Some(key) = map.next_key_seed(self.child()?)? {
-            self.read_field(dict, key, &mut map)?;
-        }
-        Ok(dict)
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let next = |node: &mut Self| match map.next_key_seed(node.child()?)? {
+            Some(key) => Ok(Some([key, map.next_value_seed(node.child()?)?])),
+            None => Ok(None),
+        };
+        self.fill(Value::EmptyDict, next, Values::set)
     }
 }

@@ -8,23 +8,34 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod catalog;
 mod clock;
+mod devices;
 mod json;
 mod lines;
+mod meter;
 mod own_snapshot;
 mod read;
 mod rmm_csv;
 mod snapshot;
 mod source;
+mod stacks;
+mod stand_ins;
 mod torch_snapshot;
-mod whole;
+mod variants;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
+use aclalloc::internal::schema;
+pub use aclalloc::internal::schema::Frame;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 pub use read::begins_like_one;
+pub use stacks::{FrameId, NO_STACK, StackId, Stacks};
+pub use stand_ins::size_class;
+pub use torch_snapshot::pickle::op as pickle_op;
 
 /// The bounds that turn an endless or hostile file into a quick refusal.
 #[derive(Clone, Copy)]
@@ -35,8 +46,10 @@ struct Limits {
     unpacked_bytes: u64,
     /// In a row, with no data among them. Such bytes pack best, so a small file can hold gigabytes.
     filler_bytes: u64,
+    /// A program can go through any number of these two, so more are merged and not refused.
     streams: u16,
     tags: u16,
+    devices: usize,
     nesting: u8,
     snapshot_memory: usize,
 }
@@ -48,19 +61,31 @@ const LIMITS: Limits = Limits {
     filler_bytes: 16 << 20,
     streams: 4096,
     tags: 4096,
+    devices: 4096,
     nesting: 32,
     snapshot_memory: 1 << 30,
 };
 
+impl Limits {
+    fn check_devices(self, count: usize) -> Result<()> {
+        ensure!(count <= self.devices, "more than {} devices", self.devices);
+        Ok(())
+    }
+}
+
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct Options {
-    /// The device to take from a snapshot [default: the one that allocated the most bytes]
+    /// The device to take from a file that has several [default: the one that allocated the most bytes]
     #[arg(long, value_name = "ID")]
     pub snapshot_device: Option<u64>,
 
-    /// Whether to fill `Trace::times`.
+    /// Whether to keep what a replay does not need: times, stacks and failures.
     #[arg(skip)]
-    pub with_times: bool,
+    pub with_story: bool,
+
+    /// Whether to fill `Trace::addresses`.
+    #[arg(skip)]
+    pub with_addresses: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,7 +114,7 @@ pub struct Event {
     pub size: Option<NonZeroUsize>,
     /// Stands for the block while it is live.
     pub slot: u32,
-    /// Streams are numbered in the order of their first allocation.
+    /// Streams are numbered in the order of their first request.
     pub stream: u16,
     /// An index of `Trace::tags`. A free has the tag of its allocation.
     pub tag: u16,
@@ -114,6 +139,10 @@ pub enum Note {
     SegmentGaps,
     OtherDevices,
     UnknownActions,
+    MissingStacks,
+    ManyFailures,
+    ManyStreams,
+    ManyTags,
 }
 
 impl Note {
@@ -144,6 +173,12 @@ impl Note {
             }
             Self::OtherDevices => "took the busiest of several devices; --snapshot-device chooses another",
             Self::UnknownActions => "skipped entries whose action this release does not know",
+            Self::MissingStacks => "shortened stacks that the file refers to but does not hold in full",
+            Self::ManyStreams => "put the streams beyond the first 4,096 on the last of those",
+            Self::ManyTags => "left out the tags beyond the first 4,096, and kept their blocks",
+            Self::ManyFailures => {
+                "left out failed requests, of which only the earliest and the last are kept"
+            }
         }
     }
 }
@@ -162,6 +197,77 @@ pub struct Reserved {
     pub bytes: u64,
 }
 
+/// A request that ran out of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// How many events came before it.
+    pub after_events: usize,
+    /// 0 if a snapshot's history does not reach back to it.
+    pub line: u32,
+    pub time: Option<u64>,
+    pub size: u64,
+    /// Numbered as an event's are.
+    pub stream: u16,
+    pub tag: u16,
+    pub stack: StackId,
+    pub room: Option<Room>,
+}
+
+impl Failure {
+    /// What was live at it, if the file does not reach back so far and begins with other bytes, `live`.
+    pub fn unseen_live(self, live: u64) -> Option<u64> {
+        self.room?.live.filter(|&then| self.line == 0 && then.abs_diff(live) > then / 100)
+    }
+}
+
+/// What the recorded program's own allocator had when a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub live: Option<u64>,
+    pub reserved: u64,
+    /// The part of that which only the request's stream could use, if the allocator keeps streams apart.
+    pub reserved_for_stream: Option<u64>,
+    /// The most that it could have reserved.
+    pub capacity: u64,
+    /// That of the request's tag, if it was in the way.
+    pub budget: Option<u64>,
+}
+
+impl From<schema::Room> for Room {
+    fn from(room: schema::Room) -> Self {
+        let schema::Room { live_bytes, reserved_bytes, capacity_bytes, budget_bytes, .. } = room;
+        Self {
+            live: Some(live_bytes),
+            reserved: reserved_bytes,
+            reserved_for_stream: None,
+            capacity: capacity_bytes,
+            budget: budget_bytes,
+        }
+    }
+}
+
+/// A recorded event, with the block that it concerns.
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub index: usize,
+    /// The event that allocated the block.
+    pub born: usize,
+    pub size: u64,
+    pub stack: StackId,
+    /// The bytes of all blocks after it.
+    pub live: u64,
+}
+
+impl Step {
+    pub fn is_free(self) -> bool {
+        self.born != self.index
+    }
+
+    pub fn apply_to(self, bytes: &mut u64) {
+        *bytes = if self.is_free() { *bytes - self.size } else { *bytes + self.size };
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Trace {
     pub format: Format,
@@ -170,6 +276,18 @@ pub struct Trace {
     pub lines: Vec<u32>,
     /// Likewise the microseconds since the first, which never fall. Empty unless all are known.
     pub times: Vec<u64>,
+    /// Likewise the block's stack, with the story. In a file that has none, each block has a stand-in.
+    pub event_stacks: Vec<StackId>,
+    /// Likewise its address in the recording, if that was asked for.
+    pub addresses: Vec<u64>,
+    pub stacks: Stacks,
+    /// Whether those are the program's, and not stand-ins.
+    pub has_stacks: bool,
+    /// Those that the library itself saw growing, also before a snapshot's history.
+    pub growing_stacks: Vec<StackId>,
+    pub failures: Vec<Failure>,
+    /// How many events came before the program began to exit, if the file says.
+    pub exit_mark: Option<usize>,
     pub slots: usize,
     /// Each stream's handle in the recording.
     pub streams: Vec<u64>,
@@ -187,6 +305,35 @@ impl Trace {
     /// The events that came from the file, without the frees that were added after them.
     pub fn recorded_events(&self) -> &[Event] {
         &self.events[..self.lines.len()]
+    }
+
+    /// Needs the story.
+    pub fn steps(&self) -> impl Iterator<Item = Step> {
+        let (mut births, mut live) = (vec![0; self.slots], 0);
+        self.recorded_events().iter().enumerate().map(move |(index, event)| {
+            let born = &mut births[event.slot as usize];
+            *born = event.size.map_or(*born, |_| index as u32);
+            let born = *born as usize;
+            let step = Step { index, born, size: self.size(born), stack: self.event_stacks[index], live };
+            step.apply_to(&mut live);
+            Step { live, ..step }
+        })
+    }
+
+    /// The allocations whose blocks are live after so many events, oldest first.
+    pub fn live_after(&self, events: usize) -> Vec<u32> {
+        let mut births = vec![u32::MAX; self.slots];
+        for (index, event) in (0..).zip(&self.events[..events]) {
+            births[event.slot as usize] = event.size.map_or(u32::MAX, |_| index);
+        }
+        births.retain(|&born| born != u32::MAX);
+        births.sort_unstable();
+        births
+    }
+
+    /// 0 for a free.
+    pub fn size(&self, event: usize) -> u64 {
+        self.events[event].size.map_or(0, |size| size.get() as u64)
     }
 
     /// Where the file has a recorded event.

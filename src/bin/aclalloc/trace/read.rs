@@ -34,12 +34,17 @@ impl Trace {
         Self::read(bytes, Options::default(), LIMITS)
     }
 
+    #[cfg(test)]
+    pub fn with_story(bytes: &[u8]) -> Result<Self> {
+        Self::read(bytes, Options { with_story: true, ..Options::default() }, LIMITS)
+    }
+
     pub(super) fn read(file: impl Read, options: Options, limits: Limits) -> Result<Self> {
         match Source::new(file)? {
             Source::Log(text) => rmm_csv::read(Lines::new(text, limits), options, limits),
             Source::Json(text) => match json::read(text, limits)? {
-                json::Document::Own(devices) => own_snapshot::read(devices, options, limits),
-                json::Document::Torch(values, root) => torch_snapshot::read(values, root, options, limits),
+                json::Document::Own(snapshot) => own_snapshot::read(snapshot, options, limits),
+                json::Document::Torch(values, root) => torch_snapshot::read(*values, root, options, limits),
             },
             Source::Pickle(bytes) => {
                 let (values, root) = torch_snapshot::pickle::read(bytes, limits)?;

@@ -266,13 +266,17 @@ fn tags_are_read_as_they_were_named() {
             .ends_with("not closed, so the file may be cut short")
     );
     let crowded = Trace::read(text.as_bytes(), Options::default(), Limits { tags: 1, ..LIMITS });
-    assert_eq!(failure(crowded), "line 3: more than 1 tags");
+    let crowded = crowded.unwrap();
+    assert_eq!(
+        (crowded.events[1].tag, crowded.tags.len(), crowded.notes[&Note::ManyTags].first_line),
+        (0, 2, 3)
+    );
 }
 
 #[test]
 fn times_are_kept_only_if_they_are_wanted_and_all_readable() {
     let timed = |text: &str| {
-        Trace::read(text.as_bytes(), Options { with_times: true, ..Options::default() }, LIMITS).unwrap()
+        Trace::read(text.as_bytes(), Options { with_story: true, ..Options::default() }, LIMITS).unwrap()
     };
     assert_eq!(timed(CLEAN).times, [0, 1, 2, 3]);
     assert!(read(CLEAN).unwrap().times.is_empty());
@@ -291,7 +295,6 @@ fn each_limit_refuses() {
         (Limits { line_bytes: 44, ..exact }, "line 5: longer than 44 bytes"),
         (Limits { lines: 4, ..exact }, "line 5: more than 4 lines"),
         (Limits { unpacked_bytes: 50, ..exact }, "line 2: more than 50 bytes"),
-        (Limits { streams: 1, ..exact }, "line 3: more than 1 streams"),
     ] {
         let message = failure(Trace::read(CLEAN.as_bytes(), Options::default(), limits));
         assert!(message.starts_with(cause), "{message}");
@@ -299,6 +302,14 @@ fn each_limit_refuses() {
     assert!(
         failure(Trace::read(io::repeat(0), Options::default(), LIMITS)).starts_with("line 1: longer than")
     );
+}
+
+#[test]
+fn streams_beyond_the_limit_share_one() {
+    let text = format!("{CLEAN}7,0,free,0x7f10,512,0x55aa\n");
+    let trace = Trace::read(text.as_bytes(), Options::default(), Limits { streams: 1, ..LIMITS }).unwrap();
+    assert_eq!((run(&trace), &trace.streams[..]), (1_049_088, &[0][..]));
+    assert_eq!(trace.notes, [(Note::ManyStreams, Occurrences { rows: 2, first_line: 3 })].into());
 }
 
 #[test]

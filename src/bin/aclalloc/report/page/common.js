@@ -5,8 +5,11 @@ const report = JSON.parse(document.getElementById("data").textContent);
 const [STREAM, TAG] = [0, 1];
 const GROUPINGS = ["Stream", "Tag"];
 
-/** What the reader has chosen. `zoom` is a range of the timeline's columns, or null. */
-const view = { grouping: STREAM, axis: "by_event", zoom: null };
+/**
+ * What the reader has chosen. `zoom` is a range of the timeline's columns, or null. `moment` is a place in the list of
+ * moments, which `named` may stand for, and `focus` is a call of the flame graph.
+ */
+const view = { grouping: STREAM, axis: "by_event", zoom: null, moment: 0, named: undefined, focus: 0 };
 
 const byId = (id) => document.getElementById(id);
 

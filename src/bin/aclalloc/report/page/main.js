@@ -17,7 +17,7 @@ function drawFigures() {
     ["Peak live", size(report.peak_live), `after event ${count(report.peak_event + 1)}`],
     ["Peak reserved", size(report.peak_reserved), waste(report.waste_percent)],
     ...(recorded === null ? [] : [["Reserved as recorded", size(recorded), waste(report.recorded_waste_percent)]]),
-    ["Never freed", size(report.never_freed.bytes), plural(report.never_freed.blocks, "block")],
+    [NEVER_FREED, size(report.never_freed.bytes), plural(report.never_freed.blocks, "block")],
     ["Events", count(report.events), plural(usedGroups(STREAM).length, "stream") + (tags ? `, ${plural(tags, "tag")}` : "")],
   ];
   for (const [label, figure, aside] of figures) {
@@ -57,4 +57,6 @@ byId("unzoom").onclick = unzoom;
 window.onresize = drawCharts;
 
 // The charts come last, when it is settled whether a scroll bar takes some of their width.
-for (const draw of [drawHeading, drawFigures, drawSizes, drawGroups, drawNeverFreed, drawCharts]) draw();
+for (const draw of [drawHeading, drawVerdict, drawFigures, drawGrowth, drawSizes, drawGroups, drawNeverFreed]) draw();
+offerMoments();
+drawCharts();

@@ -6,6 +6,9 @@ function drawTable(id, columns, items) {
   byId(id).replaceChildren(html("thead", {}, row("th", ([heading]) => heading)), html("tbody", {}, ...rows));
 }
 
+/** A program frees even its leaks as it exits, so teardown does not count. */
+const NEVER_FREED = report.teardown_events > 0 ? "Held until teardown" : "Never freed";
+
 function drawSizes() {
   const bars = (field) => {
     const most = Math.max(...report.sizes.map((sizes) => sizes[field]));
@@ -29,7 +32,7 @@ function drawGroups() {
     ["Allocations", (group) => count(group.allocations)],
     ["Own peak", (group) => size(group.peak)],
     ["At the peak", (group) => size(group.at_peak)],
-    ["Never freed", (group) => size(group.live)],
+    [NEVER_FREED, (group) => size(group.live)],
   ];
   drawTable("groups", columns, usedGroups(view.grouping).sort((first, second) => second.peak - first.peak));
 }
@@ -37,12 +40,12 @@ function drawGroups() {
 function drawNeverFreed() {
   const { blocks, bytes, rows } = report.never_freed;
   const listed = rows.reduce((sum, row) => sum + row.blocks, 0);
+  byId("never-freed-heading").textContent = NEVER_FREED;
   byId("never-freed").hidden = blocks === 0;
   byId("never-freed-caption").textContent =
     blocks === 0
       ? "The trace frees every block that it allocates."
-      : `Live when the trace ends: ${plural(blocks, "block")}, ${size(bytes)}. Weights belong here; a size that ` +
-        `keeps coming until the end may be a leak.` +
+      : `Live at the end of the work: ${plural(blocks, "block")}, ${size(bytes)}. Weights belong here, and so do leaks.` +
         (listed < blocks ? ` The largest rows are listed, which leaves out ${plural(blocks - listed, "block")}.` : "");
   const group = (grouping) => [GROUPINGS[grouping], (row) => nameOf(report.groups[grouping][row.groups[grouping]]), "text"];
   const columns = [

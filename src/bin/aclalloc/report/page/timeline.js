@@ -1,5 +1,7 @@
 const MARGIN = { left: 68, right: 10, top: 18, bottom: 24 };
 const LEAST_DRAG_PIXELS = 4;
+/** A click so near to the mark of a failure means the failure. */
+const MARK_PIXELS = 6;
 
 /** The least of 1, 2, 5, 10, 20 and so on that is at least `rough`. */
 function roundStep(rough) {
@@ -82,11 +84,25 @@ function drawTimeline() {
     // Behind the areas, where it cannot hide a narrow peak.
     parts.unshift(upright(at, "marker"), label);
   }
+  if (timeline.teardown_column !== null && timeline.teardown_column < to) {
+    const left = x(Math.max(from, timeline.teardown_column));
+    parts.push(svg("rect", { class: "teardown", x: left, width: right - left, y: MARGIN.top, height: bottom - MARGIN.top }));
+  }
+  const isInView = (column) => from <= column && column < to;
+  const picked = columnOf(view.named ?? bySite.moments[view.moment]);
+  if (isInView(picked)) parts.push(upright(x(picked + 0.5), "picked"));
+  for (const at of new Set(timeline.failure_columns.filter(isInView).map((column) => Math.round(x(column + 0.5))))) {
+    parts.push(svg("path", { class: "failure", d: `M${at},${bottom}V${MARGIN.top + 4}l-5,-8h10l-5,8` }));
+  }
   const overlay = svg("g", {});
   chart.replaceChildren(...parts, overlay);
 
   const labels = () => [...bands.map(bandLabel), ...curves.map(([kind, name]) => [swatch(kind), name])];
-  byId("legend").replaceChildren(...labels().map((label) => html("li", {}, ...label)));
+  const marks = [
+    ...(timeline.failure_columns.length > 0 ? [[swatch("failure"), "out of memory"]] : []),
+    ...(timeline.teardown_column === null ? [] : [[swatch("teardown"), "teardown"]]),
+  ];
+  byId("legend").replaceChildren(...[...labels(), ...marks].map((label) => html("li", {}, ...label)));
   byId("unzoom").hidden = !view.zoom;
 
   const describe = (point) => {
@@ -96,11 +112,12 @@ function drawTimeline() {
     const rows = labels().map((label, index) => [label, size(values[index])]);
     return [[where, positionLabel(position, end)], ["live", size(point.live)], ...rows];
   };
-  followPointer(chart, overlay, { points, x, bottom, upright, describe });
+  const pick = (point) => pickMoment(point, Math.floor((MARK_PIXELS * (to - from)) / width));
+  followPointer(chart, overlay, { points, x, bottom, upright, describe, pick });
 }
 
-/** Pointing shows the values, and dragging zooms in. */
-function followPointer(chart, overlay, { points, x, bottom, upright, describe }) {
+/** Pointing shows the values, a click picks a moment, and dragging zooms in. */
+function followPointer(chart, overlay, { points, x, bottom, upright, describe, pick }) {
   const offset = (pointer) => pointer.clientX - chart.getBoundingClientRect().left;
   const pointAt = (at) => points.find((point) => at < x(point.end)) ?? points.at(-1);
   let dragStart = null;
@@ -125,6 +142,8 @@ function followPointer(chart, overlay, { points, x, bottom, upright, describe })
     if (dragStart !== null && Math.abs(offset(pointer) - dragStart) >= LEAST_DRAG_PIXELS) {
       view.zoom = dragged(offset(pointer));
       drawTimeline();
+    } else if (dragStart !== null) {
+      pick(pointAt(dragStart));
     }
     dragStart = null;
   };

@@ -63,6 +63,11 @@ impl Fields {
         self.raw(index).trim_matches(|c: char| c.is_whitespace() || c == '"')
     }
 
+    /// Empty if the table or the line lacks the column.
+    pub(super) fn optional(&self, index: Option<usize>) -> &str {
+        index.filter(|&index| index < self.count).map_or("", |index| self.get(index))
+    }
+
     /// A field of free text, whose own quotation marks stay.
     pub(super) fn name(&self, index: usize) -> Cow<'_, str> {
         let (raw, trimmed) = (self.raw(index), self.raw(index).trim_ascii());

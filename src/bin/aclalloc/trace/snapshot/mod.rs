@@ -4,19 +4,23 @@
 mod follow;
 mod rewind;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
 use rangemap::RangeSet;
 
 use super::builder::Request;
+use super::{Room, StackId};
 pub(super) use follow::follow;
 
 pub(super) struct Device<'a, H> {
     pub(super) number: u64,
     pub(super) end: State<'a>,
     pub(super) history: H,
+    /// The requests that failed before the history.
+    pub(super) older_failures: Vec<(Block<'a>, Option<Room>)>,
+    pub(super) growing_stacks: Vec<StackId>,
 }
 
 #[derive(Default)]
@@ -31,6 +35,7 @@ pub(super) struct State<'a> {
 pub(super) struct Segments {
     addresses: RangeSet<u64>,
     bytes: u64,
+    bytes_by_stream: HashMap<u64, u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +44,8 @@ pub(super) struct Block<'a> {
     pub(super) size: u64,
     pub(super) stream: u64,
     pub(super) tag: &'a str,
+    /// Where it was allocated.
+    pub(super) stack: StackId,
 }
 
 /// Oldest first.
@@ -51,6 +58,8 @@ impl<'a, T: DoubleEndedIterator<Item = Result<Entry<'a>>> + ExactSizeIterator + 
 pub(super) struct Entry<'a> {
     pub(super) change: Change<'a>,
     pub(super) microseconds: Option<u64>,
+    /// Whether the program had begun to exit.
+    pub(super) is_teardown: bool,
 }
 
 pub(super) enum Change<'a> {
@@ -58,10 +67,19 @@ pub(super) enum Change<'a> {
     /// A block that another stream uses stays taken until its `Free`.
     RequestFree(Block<'a>),
     Free(Block<'a>),
-    Reserve(Range<u64>),
-    Release(Range<u64>),
-    Failure,
+    /// A segment, and its stream.
+    Reserve(Range<u64>, u64),
+    Release(Range<u64>, u64),
+    Failure(Block<'a>, Shortage),
     Nothing,
+    Unknown,
+}
+
+/// What a file says of the memory at a failure.
+pub(super) enum Shortage {
+    Room(Room),
+    /// The bytes that the device had free, beside the segments.
+    DeviceFree(u64),
     Unknown,
 }
 
@@ -95,10 +113,22 @@ impl State<'_> {
 }
 
 impl Segments {
+    fn room(&self, stream: u64, device_free: u64) -> Room {
+        Room {
+            live: None,
+            reserved: self.bytes,
+            reserved_for_stream: Some(self.bytes_by_stream.get(&stream).copied().unwrap_or(0)),
+            capacity: self.bytes.saturating_add(device_free),
+            budget: None,
+        }
+    }
+
     /// False if some of the range was there already.
-    pub(super) fn add(&mut self, range: Range<u64>) -> bool {
+    pub(super) fn add(&mut self, range: Range<u64>, stream: u64) -> bool {
         let is_new = !self.addresses.overlaps(&range);
-        self.bytes = self.bytes.saturating_add(length(&range));
+        for bytes in [&mut self.bytes, self.bytes_by_stream.entry(stream).or_default()] {
+            *bytes = bytes.saturating_add(length(&range));
+        }
         if !range.is_empty() {
             self.addresses.insert(range);
         }
@@ -106,9 +136,11 @@ impl Segments {
     }
 
     /// False if some of the range was not there.
-    fn remove(&mut self, range: Range<u64>) -> bool {
+    fn remove(&mut self, range: Range<u64>, stream: u64) -> bool {
         let was_there = self.addresses.gaps(&range).next().is_none();
-        self.bytes = self.bytes.saturating_sub(length(&range));
+        for bytes in [&mut self.bytes, self.bytes_by_stream.entry(stream).or_default()] {
+            *bytes = bytes.saturating_sub(length(&range));
+        }
         if !range.is_empty() {
             self.addresses.remove(range);
         }
@@ -118,6 +150,7 @@ impl Segments {
 
 impl Block<'_> {
     fn request(self, line: u32, time: Option<u64>) -> Request {
-        Request { line, pointer: self.address, size: self.size as usize, stream: self.stream, time }
+        let Self { address, size, stream, stack, .. } = self;
+        Request { line, pointer: address, size: size as usize, stream, time, stack }
     }
 }

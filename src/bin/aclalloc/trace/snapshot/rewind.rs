@@ -88,15 +88,15 @@ impl<'a> Rewound<'a> {
                 self.requested.remove(&block.address);
                 self.undo_free(block, number);
             }
-            Change::Reserve(range) => {
-                fits_segments = segments.as_mut().map(|segments| segments.remove(range));
+            Change::Reserve(range, stream) => {
+                fits_segments = segments.as_mut().map(|segments| segments.remove(range, stream));
                 self.has_reserved = true;
             }
-            Change::Release(range) => {
-                fits_segments = segments.as_mut().map(|segments| segments.add(range));
+            Change::Release(range, stream) => {
+                fits_segments = segments.as_mut().map(|segments| segments.add(range, stream));
                 self.goes_on_after_release |= self.allocations > 0;
             }
-            Change::Failure | Change::Nothing | Change::Unknown => {}
+            Change::Failure(..) | Change::Nothing | Change::Unknown => {}
         }
         self.has_segment_gaps |= fits_segments == Some(false);
     }

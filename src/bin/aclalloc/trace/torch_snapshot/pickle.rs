@@ -10,15 +10,16 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::values::{Packed, Value, Values, Word};
+use super::values::{Packed, Value, Values};
 use crate::trace::Limits;
 use crate::trace::source::{Bytes, explain};
+use crate::trace::stacks::MOST_TEXT_BYTES;
 
 const NEWEST_PROTOCOL: u64 = 5;
 const INSTRUCTIONS_PER_CHECK: usize = 256;
 
 /// The instructions, under the names that Python's `pickletools` prints.
-mod op {
+pub mod op {
     pub const MARK: u8 = b'(';
     pub const EMPTY_TUPLE: u8 = b')';
     pub const STOP: u8 = b'.';
@@ -59,9 +60,10 @@ mod op {
 
 /// Returns the values and the outermost one.
 pub(in crate::trace) fn read(bytes: Bytes, limits: Limits) -> Result<(Values, Value)> {
-    let input = Input { reader: BufReader::with_capacity(64 << 10, bytes), position: 0, limits };
-    let (stack, marks, memo, values) = Default::default();
-    let mut machine = Machine { input, stack, marks, memo, values };
+    let input =
+        Input { reader: BufReader::with_capacity(64 << 10, bytes), position: 0, text: Vec::new(), limits };
+    let (stack, marks, memo, values, contents) = Default::default();
+    let mut machine = Machine { input, stack, marks, memo, values, contents };
     let (mut kept, mut grew_at) = (0, 0);
     loop {
         for _ in 0..INSTRUCTIONS_PER_CHECK {
@@ -85,6 +87,8 @@ pub(in crate::trace) fn read(bytes: Bytes, limits: Limits) -> Result<(Values, Va
 struct Input<'a> {
     reader: BufReader<Bytes<'a>>,
     position: u64,
+    /// The latest that was read.
+    text: Vec<u8>,
     limits: Limits,
 }
 
@@ -120,15 +124,17 @@ impl Input<'_> {
             .map_or(Value::Unread, |&low| Value::Number(u64::from_le_bytes(low))))
     }
 
-    fn text<const LENGTH_BYTES: usize>(&mut self) -> Result<Value> {
+    /// The beginning of a long one.
+    fn text<const LENGTH_BYTES: usize>(&mut self) -> Result<&[u8]> {
         let length = self.unsigned::<LENGTH_BYTES>()?;
-        if let Some(short) = [0; Word::MAX_BYTES].get_mut(..length as usize) {
-            return self.fill(short).map(|()| Value::of_text(short));
-        }
         self.claim(length)?;
-        // If there is less, the next instruction finds that the file is cut short.
-        io::copy(&mut self.reader.by_ref().take(length), &mut io::sink()).map_err(explain)?;
-        Ok(Value::Text)
+        self.text.resize(MOST_TEXT_BYTES.min(length as usize), 0);
+        self.reader.read_exact(&mut self.text).map_err(explain)?;
+        if let rest @ 1.. = length - self.text.len() as u64 {
+            // If there is less, the next instruction finds that the file is cut short.
+            io::copy(&mut self.reader.by_ref().take(rest), &mut io::sink()).map_err(explain)?;
+        }
+        Ok(&self.text)
     }
 
     /// Also has gzip compare its checksum.
@@ -148,6 +154,14 @@ struct Item {
     value: Value,
     /// The levels of containers that the file has put inside it.
     depth: u8,
+    /// Where the memo has it, which must follow when a container is filled.
+    remembered_at: Option<u32>,
+}
+
+impl Item {
+    fn new(value: Value, depth: u8) -> Self {
+        Self { value, depth, remembered_at: None }
+    }
 }
 
 struct Machine<'a> {
@@ -158,6 +172,8 @@ struct Machine<'a> {
     /// The values that the file may refer to again.
     memo: Vec<Packed>,
     values: Values,
+    /// What a container is being filled with.
+    contents: Vec<Value>,
 }
 
 impl Machine<'_> {
@@ -193,7 +209,7 @@ impl Machine<'_> {
             }
             code => {
                 let value = self.new_value(code)?;
-                self.stack.push(Item { value, depth: 0 });
+                self.stack.push(Item::new(value, 0));
             }
         }
         Ok(None)
@@ -208,13 +224,12 @@ impl Machine<'_> {
             op::BININT2 => Value::Number(input.unsigned::<2>()?),
             op::BININT => u64::try_from(input.unsigned::<4>()? as i32).map_or(Value::Unread, Value::Number),
             op::LONG1 => input.long()?,
-            op::SHORT_BINUNICODE | op::SHORT_BINBYTES => input.text::<1>()?,
-            op::BINUNICODE | op::BINBYTES => input.text::<4>()?,
+            op::SHORT_BINUNICODE | op::SHORT_BINBYTES => self.values.text(input.text::<1>()?),
+            op::BINUNICODE | op::BINBYTES => self.values.text(input.text::<4>()?),
             op::BINFLOAT => input.unsigned::<8>().map(|_| Value::Unread)?,
             op::NONE | op::NEWTRUE | op::NEWFALSE | op::EMPTY_TUPLE | op::EMPTY_SET => Value::Unread,
-            op::EMPTY_LIST | op::EMPTY_DICT if self.is_in_stack_trace() => Value::Unread,
-            op::EMPTY_LIST => self.values.new_list(),
-            op::EMPTY_DICT => self.values.new_dict(),
+            op::EMPTY_LIST => Value::EmptyList,
+            op::EMPTY_DICT => Value::EmptyDict,
             _ if op::CODE.contains(&code) => bail!(
                 "the pickle asks to run Python code, which a snapshot never does; nothing was run. \
                  Give a file from torch.cuda.memory._dump_snapshot"
@@ -223,25 +238,19 @@ impl Machine<'_> {
         })
     }
 
-    /// Whether the next value is that of a `frames` key, or an item of such a value.
-    fn is_in_stack_trace(&self) -> bool {
-        let is_key = |item: &Item| item.value == Value::Word(Word::Frames);
-        let outside_mark = &self.stack[..self.marks.last().copied().unwrap_or(0)];
-        self.stack.last().is_some_and(is_key)
-            || matches!(outside_mark, [.., key, list] if is_key(key) && list.value == Value::Unread)
-    }
-
     fn recall(&self, index: u64) -> Result<Value> {
         let packed = self.memo.get(index as usize).context("the pickle is damaged: it refers to no value")?;
         Ok(self.values.unpack(*packed))
     }
 
     fn remember(&mut self, index: u64) -> Result<()> {
-        let packed = self.values.pack(self.stack[self.below_top(1)?].value);
+        let top = self.below_top(1)?;
+        let packed = self.values.pack(self.stack[top].value);
         // Writers count from 0 or from 1, so a larger step would only waste memory.
         ensure!(index <= self.memo.len() as u64 + 1, "the pickle is damaged: it numbers a value out of turn");
         self.memo.resize(self.memo.len().max(index as usize + 1), packed);
         self.memo[index as usize] = packed;
+        self.stack[top].remembered_at = Some(index as u32);
         Ok(())
     }
 
@@ -257,33 +266,39 @@ impl Machine<'_> {
     }
 
     fn append(&mut self, first: usize) -> Result<()> {
-        let list = self.container_below(first)?;
-        self.stack.drain(first..).try_for_each(|item| self.values.append(list, item.value))
+        self.fill_container(first, Values::append)
     }
 
     fn set_items(&mut self, first: usize) -> Result<()> {
-        let dict = self.container_below(first)?;
-        let (pairs, []) = self.stack[first..].as_chunks() else {
-            bail!("the pickle is damaged: a key has no value");
-        };
-        pairs.iter().try_for_each(|[key, value]| self.values.set(dict, key.value, value.value))?;
-        self.stack.truncate(first);
-        Ok(())
+        self.fill_container(first, |values, dict, contents| match contents.as_chunks() {
+            (pairs, []) => values.set(dict, pairs),
+            _ => bail!("the pickle is damaged: a key has no value"),
+        })
     }
 
     fn fold_tuple(&mut self, first: usize) -> Result<()> {
         let depth = self.depth_around(first)?;
         self.stack.truncate(first);
-        self.stack.push(Item { value: Value::Unread, depth });
+        self.stack.push(Item::new(Value::Unread, depth));
         Ok(())
     }
 
-    /// The container that is about to receive the items from `first` on.
-    fn container_below(&mut self, first: usize) -> Result<Value> {
+    /// Moves the items from `first` on into the container below them.
+    fn fill_container(
+        &mut self,
+        first: usize,
+        fill: impl FnOnce(&mut Values, Value, &[Value]) -> Result<Value>,
+    ) -> Result<()> {
         let (depth, place) = (self.depth_around(first)?, self.below_top(self.stack.len() - first + 1)?);
+        self.contents.clear();
+        self.contents.extend(self.stack.drain(first..).map(|item| item.value));
         let container = &mut self.stack[place];
         container.depth = container.depth.max(depth);
-        Ok(container.value)
+        container.value = fill(&mut self.values, container.value, &self.contents)?;
+        if let Some(index) = container.remembered_at {
+            self.memo[index as usize] = self.values.pack(container.value);
+        }
+        Ok(())
     }
 
     fn depth_around(&self, first: usize) -> Result<u8> {

@@ -159,14 +159,17 @@ fn each_limit_refuses_endless_json() {
         (r#"{"segments": "#, b'[', small, "nested more than 32 levels"),
         (r#"{"segments": "#, b' ', small, "99999 bytes with no entry"),
         (r#"{"segments": ""#, b'x', small, "99999 bytes with no entry"),
-        (r#"[{"frames": "#, b'[', small, "99999 bytes with no entry"),
-        (r#"{"devices": "#, b' ', small, "88888 bytes; keep a shorter history"),
+        (r#"[{"frames": "#, b'[', small, "nested more than 32 levels"),
+        (r#"{"devices": "#, b' ', small, "99999 bytes with no entry"),
+        (r#"{"devices": [{"history": [{"tag": ""#, b'x', small, "99999 bytes with no entry"),
+        (r#"{"devices": [{"history": [{"later": "#, b'[', small, "nested more than 32 levels"),
+        (r#"{"later": "#, b'[', small, "nested more than 32 levels"),
         (r#"{"segments": "#, b' ', Limits { unpacked_bytes: 9999, ..LIMITS }, "9999 bytes; record fewer"),
     ] {
         let message = limited(start.as_bytes().chain(io::repeat(byte)), limits);
         assert!(message.contains(cause), "{message}");
     }
-    let many = format!("[{}", "{},".repeat(9999));
+    let many = format!("[{}", "{},".repeat(99_999));
     assert!(limited(many.as_bytes(), small).contains("88888 bytes of memory"));
 }
 

@@ -1,0 +1,133 @@
+//! Replays a run as it was and as it might have been, on a simulated GPU, for the least memory that each needs.
+
+use aclalloc::internal::SplitSettings;
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::isolation::Child;
+use crate::options::Config;
+use crate::progress::Progress;
+use crate::replay::{CAPACITIES, PAGE, Subject, Target, fit};
+use crate::runtime::Runtime;
+use crate::story::{Moment, Story};
+use crate::trace::Trace;
+
+/// The environment's values of these are meant for the user's program, and the replays find their own limits.
+const NEUTRAL: &str =
+    "budget=none,reserve=none,debug=off,idle_release=off,history=off,stacks=off,group=none,";
+const USUAL_CAPACITY: u64 = 80 << 30;
+/// The simulated device is this many times the live bytes, so that it is never in the way.
+const CAPACITY_PER_LIVE: u64 = 4;
+
+/// For a failure, the run is the part up to it with the request granted. Otherwise it is the whole.
+#[derive(Serialize)]
+pub(super) struct Remedies {
+    /// The least memory in which the pool completes the run. It is the sum of the next three.
+    pub(super) enough_bytes: u64,
+    pub(super) live_bytes: u64,
+    pub(super) fragmentation_bytes: u64,
+    /// What the same run on one stream saves.
+    pub(super) other_streams_bytes: u64,
+    /// The least memory without the blocks that the growing sites kept.
+    pub(super) enough_without_growth_bytes: Option<u64>,
+    pub(super) unlimited: Unlimited,
+}
+
+/// What the pool takes when nothing holds it back, and why.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Unlimited {
+    pub(super) peak_reserved_bytes: u64,
+    pub(super) grown_for_fragmentation_bytes: u64,
+    pub(super) grown_for_other_streams_bytes: u64,
+}
+
+pub(super) fn settings(config: &Config) -> Result<SplitSettings> {
+    let process = format!("{NEUTRAL}{}limit=none,trace=off,failure_snapshot=off,", config.settings.process);
+    let settings = SplitSettings { process, recording: None, ..config.settings.clone() };
+    if let Some(setting) = settings.beyond_simulation()? {
+        bail!("the replays simulate the pool with no real memory or clock, so they cannot use {setting}");
+    }
+    Ok(settings)
+}
+
+/// `None` if the run cannot be replayed: the file does not reach back to the failure, or no device is so large.
+pub(super) fn test(
+    name: &str,
+    story: Story,
+    moment: Moment,
+    settings: &SplitSettings,
+) -> Result<Option<Remedies>> {
+    let events = if moment.failure.is_some() { moment.events } else { story.work_end };
+    let kept = kept_by_growing_sites(&story, events);
+    let mut trace = story.trace;
+    if let Some(failure) = moment.failure {
+        let live = trace.live_after(events).iter().map(|&born| trace.size(born as usize)).sum();
+        if failure.unseen_live(live).is_some() || failure.size.checked_add(live).is_none() {
+            return Ok(None);
+        }
+        trace = trace.granting(failure);
+    }
+    let (live_bytes, largest) = (trace.peak_live_bytes, *CAPACITIES.end() as u64);
+    if live_bytes > largest / CAPACITY_PER_LIVE {
+        return Ok(None);
+    }
+    let capacity = (CAPACITY_PER_LIVE * live_bytes).max(USUAL_CAPACITY).next_multiple_of(PAGE) as usize;
+    let target = Target { device: 0, lag: Some(0), capacity };
+
+    let unlimited = run_unlimited(name, &trace, settings, target)?;
+    let enough_bytes = fit(name, &trace, settings, target, unlimited.peak_reserved_bytes)?;
+    let mut on_one_stream = enough_bytes;
+    if trace.streams.len() > 1 && enough_bytes - live_bytes >= PAGE {
+        on_one_stream =
+            trace.on_one_stream(|trace| fit(name, trace, settings, target, enough_bytes))?.min(enough_bytes);
+    }
+    let mut enough_without_growth_bytes = None;
+    if !kept.is_empty() {
+        let trace = trace.without(&kept);
+        let guess = trace.peak_live_bytes + enough_bytes - live_bytes;
+        enough_without_growth_bytes = Some(fit(name, &trace, settings, target, guess)?);
+    }
+    Ok(Some(Remedies {
+        enough_bytes,
+        live_bytes,
+        fragmentation_bytes: on_one_stream - live_bytes,
+        other_streams_bytes: enough_bytes - on_one_stream,
+        enough_without_growth_bytes,
+        unlimited,
+    }))
+}
+
+/// The allocations, in order, that such sites made before so many events and still held at the end of their growth.
+fn kept_by_growing_sites(Story { trace, sites, growth, .. }: &Story, events: usize) -> Vec<u32> {
+    let mut of_sites = vec![None; sites.count()];
+    growth.iter().for_each(|growth| of_sites[growth.site] = Some(growth));
+    let mut ends = Vec::from_iter(growth.iter().map(|growth| growth.until.min(events)));
+    ends.sort_unstable();
+    ends.dedup();
+    let kept_until = |end: usize| {
+        let (of_sites, live) = (&of_sites, trace.live_after(end).into_iter());
+        live.filter(move |&born| {
+            let growth = of_sites[sites.of_stack(trace.event_stacks[born as usize])];
+            growth.is_some_and(|growth| {
+                growth.until.min(events) == end && growth.gains.contains(&(born as usize))
+            })
+        })
+    };
+    let mut kept = Vec::from_iter(ends.into_iter().flat_map(kept_until));
+    kept.sort_unstable();
+    kept
+}
+
+fn run_unlimited(name: &str, trace: &Trace, settings: &SplitSettings, target: Target) -> Result<Unlimited> {
+    let mut progress = Progress::new(&format!("replaying {name}"), Some(trace.events.len() as u64));
+    Child::TRUSTED.run(&mut progress, |pulse| {
+        Subject::start(trace, settings, target, pulse)?.pass()?;
+        let statistic = |name| Runtime::LINKED.statistic(target.device, name);
+        Ok(Unlimited {
+            peak_reserved_bytes: statistic(c"peak_reserved_bytes")?,
+            grown_for_fragmentation_bytes: statistic(c"grown_for_fragmentation_bytes")?,
+            grown_for_other_streams_bytes: statistic(c"grown_for_other_caches_bytes")?
+                + statistic(c"grown_for_busy_streams_bytes")?,
+        })
+    })
+}
