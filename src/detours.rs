@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Some thread has opened a tag scope.
 const TAG_SCOPES: usize = 1;
-/// Events go to a trace file or to the history.
+/// The journal is on: for a trace file, the history, stacks or a failure's snapshot.
 const RECORDING: usize = 2;
 /// `debug` is on, or blocks from when it was are left.
 const DEBUGGING: usize = 4;
+/// The program may be running under compute-sanitizer.
+const ANNOTATING: usize = 1 << 7;
 /// The bits from this one up count the announced captures that are open.
 const CAPTURE: usize = 1 << 8;
 
@@ -36,10 +38,10 @@ pub(crate) fn note_tag_scope() {
     }
 }
 
-/// Whether allocations and frees have to be shown to a recording or to the debug checks.
+/// Whether allocations and frees have to be shown to the journal, the debug checks or a sanitizer.
 #[inline(always)]
 pub(crate) fn is_observed() -> bool {
-    DETOURS.0.load(Relaxed) & (RECORDING | DEBUGGING) != 0
+    DETOURS.0.load(Relaxed) & (RECORDING | DEBUGGING | ANNOTATING) != 0
 }
 
 /// Whether a heap can serve a request as on the warm path, as long as that is recorded.
@@ -53,6 +55,15 @@ pub(crate) fn is_debugging() -> bool {
     DETOURS.0.load(Relaxed) & DEBUGGING != 0
 }
 
+#[inline(always)]
+pub(crate) fn is_annotating() -> bool {
+    DETOURS.0.load(Relaxed) & ANNOTATING != 0
+}
+
+pub(crate) fn set_annotating(is_on: bool) {
+    set(ANNOTATING, is_on);
+}
+
 pub(crate) fn set_recording(is_on: bool) {
     set(RECORDING, is_on);
 }
@@ -61,10 +72,11 @@ pub(crate) fn set_debugging(is_on: bool) {
     set(DEBUGGING, is_on);
 }
 
-/// Each bit is changed under one lock.
 fn set(bit: usize, is_on: bool) {
-    if (DETOURS.0.load(Relaxed) & bit != 0) != is_on {
-        DETOURS.0.fetch_xor(bit, Relaxed);
+    match (DETOURS.0.load(Relaxed) & bit != 0, is_on) {
+        (false, true) => _ = DETOURS.0.fetch_or(bit, Relaxed),
+        (true, false) => _ = DETOURS.0.fetch_and(!bit, Relaxed),
+        _ => {}
     }
 }
 

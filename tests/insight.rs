@@ -32,4 +32,11 @@ fn a_buffer_shows_in_each_of_them() {
     for action in ["allocate", "free"] {
         assert!(rows.contains(&format!(",{action},{address:#x},1000,")), "{rows}");
     }
+
+    aclalloc::configure("stacks=on,limit=8MiB").unwrap();
+    let (line, _kept) = (line!(), aclalloc::with_tag("weights", || Buffer::new(1000, &allocator, 1)));
+    let error = Buffer::new(16 << 20, &allocator, 1).unwrap_err().to_string();
+    assert!(error.contains(&format!("{}:{line} in ", file!())), "{error}");
+    let innermost = aclalloc::snapshot().lines().nth(1).unwrap().to_owned();
+    assert!(innermost.contains(file!()), "{innermost}");
 }

@@ -5,28 +5,17 @@ a coroutine is suspended or resumed, and the hooks of debuggers and profilers ar
 """
 
 import atexit
-import ctypes
 import functools
-import sys
 from collections.abc import Callable
 from ctypes import addressof, byref, c_size_t, c_void_p
 from types import FrameType
 
-from ._errors import UnsupportedRuntimeError
+from ._interpreter import CALLER, get_thread, path_to_frames, place_of
 from ._library import checked, function
 
 _follow = checked("aclallocFollowFrames")
 _follow_only_own = checked("aclallocFollowOnlyOwnFrames")
 _open = checked("aclallocOpenFrameScope")
-
-_WORD = ctypes.sizeof(c_void_p)
-# From 3.11 on a frame object only points to its frame, with `f_frame`, and gets a copy when that ends.
-_F_FRAME = object.__basicsize__ + _WORD if sys.version_info >= (3, 11) else None
-# In these two the thread's state leads to its innermost frame by way of `cframe`.
-_BY_WAY_OF = [7 * _WORD] if sys.version_info[:2] in ((3, 11), (3, 12)) else []
-_WORDS_TO_SEARCH = 16
-# Of `f_back`, and from 3.11 on of `previous`.
-_CALLER = {(3, 10): object.__basicsize__ + _WORD, (3, 11): 6 * _WORD}.get(sys.version_info[:2], _WORD)
 
 tags_by_frame: dict[int, dict[int, bytes | None]] = {}
 """The open scopes: by their frame's `id`, and then by their number."""
@@ -56,7 +45,7 @@ class FrameScopes:
         for frame in frames:
             # At the prompt each statement has a frame of its own, so the thread stands in.
             is_prompt = frame.f_back is None and frame.f_code.co_filename.startswith("<stdin")
-            place = c_void_p(_get_thread()()) if is_prompt else _place_of(frame)
+            place = c_void_p(get_thread()()) if is_prompt else place_of(frame)
             _open(byref(number), addressof(place), tag)
             scopes.append((number.value, frame, place))
             known.setdefault(id(frame), {})[number.value] = tag
@@ -83,34 +72,8 @@ def open_tags() -> set[bytes | None]:
     return {tag for tags in tags_by_frame.copy().values() for tag in tags.copy().values()}
 
 
-def _place_of(frame: FrameType) -> c_void_p:
-    """A word that holds the frame's address for as long as the frame object lives."""
-    return c_void_p(id(frame)) if _F_FRAME is None else c_void_p.from_address(id(frame) + _F_FRAME)
-
-
-def _caller_of(frame: int) -> int:
-    return frame and c_size_t.from_address(frame + _CALLER).value
-
-
-@functools.cache
-def _get_thread() -> Callable[[], int]:
-    return ctypes.PYFUNCTYPE(c_void_p)(("PyGILState_GetThisThreadState", ctypes.pythonapi))
-
-
 @functools.cache
 def _describe_frames() -> None:
-    """Tries the offsets on two known frames first, so that a new layout is refused and not misread."""
-    own, caller = _place_of(sys._getframe()).value or 0, _place_of(sys._getframe(1)).value
-    holder = _get_thread()()
-    for offset in _BY_WAY_OF:
-        # Not in a function, which could have a `cframe` of its own.
-        holder = c_size_t.from_address(holder + offset).value
-    words = (c_size_t * _WORDS_TO_SEARCH).from_address(holder)[:]
-    # A call from C has a frame of its own, which Python code does not see.
-    if own not in words or (_caller_of(own) != caller and _caller_of(_caller_of(own)) != caller):
-        raise UnsupportedRuntimeError(
-            f"tag scopes cannot follow the frames of Python {sys.version.split()[0]}; upgrade aclalloc"
-        )
-    path = [*_BY_WAY_OF, _WORD * words.index(own)]
-    _follow(_get_thread(), (c_size_t * len(path))(*path), len(path), _CALLER)
+    path = path_to_frames()
+    _follow(get_thread(), (c_size_t * len(path))(*path), len(path), CALLER)
     atexit.register(_follow_only_own)

@@ -56,8 +56,12 @@ def as_torch_snapshot(snapshot: Record) -> Record:
     devices = {after_the_gpus if device["device"] == CPU else device["device"]: device for device in used}
     histories = [_history(devices[at]) if at in devices else [] for at in range(max(devices, default=0) + 1)]
     return {
-        "segments": [segment for at, device in sorted(devices.items()) for segment in _segments(at, device, stacks)],
-        "device_traces": [[entry for event in history for entry in _entries(event, stacks)] for history in histories],
+        "segments": [
+            segment for at, device in sorted(devices.items()) for segment in _segments(at, device, stacks)
+        ],
+        "device_traces": [
+            [entry for event in history for entry in _entries(event, stacks)] for history in histories
+        ],
         "external_annotations": [],
         "allocator_settings": {},
         "aclalloc_snapshot_version": snapshot["version"],

@@ -70,6 +70,10 @@ impl Allocation {
         allocate(len + ALIGNMENT)
     }
 
+    pub(crate) fn is_on_gpu(&self) -> bool {
+        !self.stock.device.is_host()
+    }
+
     pub(crate) fn range(&self) -> Range {
         let start = self.base.next_multiple_of(ALIGNMENT);
         start..start + self.len

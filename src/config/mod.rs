@@ -83,7 +83,8 @@ pub(crate) struct Settings {
     pub(crate) pinned_limit: Option<Amount>,
     pub(crate) group: GroupSettings,
     pub(crate) peers: Peers,
-    pub(crate) avoids_vmm: bool,
+    /// `None` is the default: pages, unless compute-sanitizer is watching.
+    pub(crate) vmm: Option<bool>,
     /// The name of the file that every event goes to, as it was typed.
     pub(crate) trace: Option<&'static str>,
     /// How many of the latest events a snapshot holds.
@@ -214,7 +215,7 @@ impl State {
                 }
                 Key::Process(ProcessKey::Debug) => changed.debug = setting.switch()?,
                 Key::Tag(TagKey::Reserve) => changed.reserve = setting.optional(Amount::parse)?,
-                Key::Tag(TagKey::Vmm) => changed.avoids_vmm = !setting.switch()?,
+                Key::Tag(TagKey::Vmm) => changed.vmm = Some(setting.switch()?),
                 Key::Tag(TagKey::Budget) => changed.of_tag.read(TagKey::Budget, &setting)?,
                 Key::Attachment(AttachKey::Tag) => changed.tag = tag::of_process(&setting, changed.tag)?,
                 Key::Attachment(_) | Key::Model(_) => return Err(setting.misplaced()),

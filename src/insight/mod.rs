@@ -9,6 +9,7 @@ pub(crate) mod debug;
 mod failures;
 mod journal;
 mod recording;
+mod sanitizer;
 mod sites;
 pub(crate) mod stats;
 mod survey;
@@ -47,6 +48,7 @@ fn has_room_for(origin: Origin, bytes: usize) -> bool {
 pub(crate) fn follow_settings() -> Result<()> {
     // In this order, no request takes the warm path in between.
     debug::follow_settings();
+    sanitizer::follow_environment();
     recording::follow_settings()?;
     HAS_STARTED.get().store(true, Release);
     Ok(())
@@ -89,13 +91,22 @@ pub(crate) fn allocate(
     origin: impl Fn() -> Option<Origin>,
     allocate: impl FnOnce(usize, Option<Address>) -> Result<Block>,
 ) -> Result<Block> {
-    if !watches_new_blocks() {
+    let is_watched = watches_new_blocks();
+    let allocate = |size, hint| {
+        let is_annotated = detours::is_annotating();
+        is_annotated.then(|| sanitizer::before_request(origin()));
+        allocate(size, hint).inspect(|&block| _ = is_annotated.then(|| sanitizer::note_allocation(block)))
+    };
+    if !is_watched {
         return allocate(size, hint);
     }
     let padded = debug::padded(size);
     let taken = padded.filter(|&padded| origin().is_some_and(|origin| has_room_for(origin, padded)));
-    let block = allocate(taken.unwrap_or(size), hint.filter(|_| taken.is_none())).inspect_err(|error| {
-        origin().into_iter().for_each(|origin| note_failure(origin, size, error));
+    let block = allocate(taken.unwrap_or(size), hint.filter(|_| taken.is_none())).map_err(|error| {
+        match origin() {
+            Some(origin) => note_failure(origin, size, error),
+            None => error,
+        }
     })?;
     let found = blocks::find(block.handle()).expect("it was just issued");
     let origin = found.origin().expect("it was just issued");

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::journal::{self, Journal, open};
+use super::sanitizer;
 use crate::books::blocks::{Found, Key, Origin};
 use crate::device::background;
 use crate::error::Result;
@@ -46,6 +47,7 @@ pub(super) fn note_failure(request: BlockFacts, room: Room) {
 
 /// `stream` is the one that the free named, if any.
 pub(crate) fn note_free(key: Key, stream: Option<Stream>) {
+    sanitizer::note_free(key);
     let Some(mut journal) = open() else { return };
     journal.free(key, stream);
     close(journal);

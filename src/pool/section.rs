@@ -18,6 +18,7 @@ use crate::config;
 use crate::device::Backup;
 use crate::placement::{Range, RangeMap};
 use crate::sync::Mutex;
+use crate::trace::annotations;
 
 /// What a sleeping section needs in order to wake.
 pub(super) struct Slumber {
@@ -75,7 +76,11 @@ impl Section {
     }
 
     pub(super) fn wants_pages(&self) -> bool {
-        self.tag.settings().vmm.unwrap_or_else(|| !config::current().avoids_vmm)
+        self.tag
+            .settings()
+            .vmm
+            .or_else(|| config::current().vmm)
+            .unwrap_or_else(|| !annotations::are_wanted())
     }
 
     /// Takes over a range. The caller puts it in the commons.

@@ -30,7 +30,7 @@ pub fn configure(settings: &str) -> Result<()> {
             start(DeviceMemory::of(device::current()?))?;
         }
         for memory in used_devices() {
-            if now.avoids_vmm != earlier.avoids_vmm {
+            if now.vmm != earlier.vmm {
                 switch_vmm(memory)?;
             }
             if now.reserve != earlier.reserve {

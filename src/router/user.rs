@@ -28,7 +28,7 @@ pub(crate) fn allocate_users(callbacks: Callbacks, stream: Stream, size: usize) 
         Some(outcome) if !is_refusal(&outcome) => outcome,
         _ => request(callbacks, origin, size),
     };
-    let mut block = outcome.inspect_err(|error| insight::note_failure(origin, size, error))?;
+    let mut block = outcome.map_err(|error| insight::note_failure(origin, size, error))?;
     if padded.is_some() {
         (block.address, block.size) = (debug::guard_users(block, origin, size), size);
     }

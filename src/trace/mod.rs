@@ -2,12 +2,14 @@
 //!
 //! Users store these files, so a format only ever gains fields: see `docs/traces.md`.
 
+pub(crate) mod annotations;
 mod catalog;
 pub(crate) mod frame;
 mod json;
 mod log_file;
 pub(crate) mod metrics;
 mod numbers;
+mod nvtx;
 mod rows;
 #[cfg(test)]
 mod samples;

@@ -10,7 +10,7 @@ BRIDGED_DRIVER := $(BUILD)/bridged_cuda/libcuda.so.1
 # test-parity also runs this release, which takes NVIDIA's libraries from that environment.
 OLD_TORCH ?= $(BUILD)/old-torch
 OLD_TORCH_REQUIREMENTS := tests/parity/requirements-old-torch.txt
-# Tag scopes and garbage collection depend on the interpreter, so test-pythons tries each of these.
+# Tag scopes, stacks and garbage collection depend on the interpreter, so test-pythons tries each of these.
 PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
 PYTHONS_DIR ?= $(BUILD)/pythons
 PYTHONS_REQUIREMENTS := tests/runtimes/requirements-pythons.txt
@@ -70,6 +70,6 @@ else
 test-pythons: python-package $(PYTHONS:%=$(PYTHONS_DIR)/%/requirements.txt)
 	set -e; for version in $(PYTHONS); do \
 		$(PYTEST_ENVIRONMENT) $(PYTHONS_DIR)/$$version/bin/python $(PYTEST) \
-			tests/runtimes/test_scopes.py tests/runtimes/test_garbage.py; \
+			tests/runtimes/test_scopes.py tests/runtimes/test_garbage.py tests/runtimes/test_stacks.py; \
 	done
 endif

@@ -14,20 +14,21 @@ use crate::output;
 
 const VARIABLE: &str = "ACLALLOC_CONFIG";
 
-/// The environment's file is the user's program's. Changing the variable reaches every copy of the
-/// library, also the one that a plugin loads.
+/// The environment's files are the user's program's, and a replay that runs out of memory must not replace
+/// its snapshot. Changing the variable reaches every copy of the library, also the one that a plugin loads.
 ///
 /// # Safety
 /// The process must have one thread.
 pub unsafe fn switch_off_in_environment() {
     let Some(mut settings) = env::var_os(VARIABLE) else { return };
     // The library reports a malformed variable.
-    if SplitSettings::parse(&settings.to_string_lossy()).is_ok_and(|split| split.recording.is_some()) {
+    let Ok(split) = SplitSettings::parse(&settings.to_string_lossy()) else { return };
+    if split.recording.is_some() {
         output::diagnose("note", &format!("trace in {VARIABLE} does not apply to this command"));
-        settings.push(",trace=off");
-        // SAFETY: the caller's promise.
-        unsafe { env::set_var(VARIABLE, settings) };
     }
+    settings.push(",trace=off,stacks=off,failure_snapshot=off");
+    // SAFETY: the caller's promise.
+    unsafe { env::set_var(VARIABLE, settings) };
 }
 
 /// To be called by the process that will record, since the name may hold its id.

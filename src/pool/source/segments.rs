@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use crate::books::stock::Allocation;
 use crate::device::Address;
 use crate::placement::Range;
+use crate::trace::annotations;
 
 const COLOUR_SHIFT: u32 = 60;
 
@@ -43,6 +44,9 @@ impl Segments {
         let mut places =
             (0..3).map(|colour| colour << COLOUR_SHIFT).map(|colour| colour + start..colour + end);
         let place = places.find(|place| !touches(place)).expect("a segment has at most two neighbours");
+        if segment.is_on_gpu() {
+            annotations::add_segment(start..end);
+        }
         self.by_place.insert(place.start, segment);
         place
     }
@@ -54,6 +58,10 @@ impl Segments {
 
     /// Takes out the segment whose place is exactly `range`.
     pub(crate) fn remove(&mut self, range: &Range) -> Option<Allocation> {
-        self.is_whole(range).then(|| self.by_place.remove(&range.start))?
+        let segment = self.is_whole(range).then(|| self.by_place.remove(&range.start))??;
+        if segment.is_on_gpu() {
+            annotations::remove_segment(segment.range().start);
+        }
+        Some(segment)
     }
 }
