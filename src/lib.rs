@@ -11,6 +11,7 @@ mod error;
 mod exit;
 pub mod ffi;
 mod foreign;
+mod group;
 mod guard;
 mod insight;
 mod logging;
@@ -66,9 +67,12 @@ pub unsafe fn sleep_after_own_streams(device: i32, tag: Option<&str>, contents: 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::config::command_line::{SettingsInForce, SplitSettings, parse_size, settings_in_force};
+    pub use crate::config::command_line::{
+        SettingsInForce, SplitSettings, parse_duration, parse_size, settings_in_force,
+    };
     pub use crate::device::simulated::{Simulation, Tally};
     pub use crate::foreign::call_catching;
+    pub use crate::group::outside::{DeviceView, Group, MemberView, TagView};
     pub use crate::logging::init as init_logging;
     pub use crate::trace::{expand_name, schema};
 }

@@ -11,9 +11,12 @@
 //! that, and neither locking nor unlocking reaches the table.
 
 use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::time::Duration;
-use std::{mem, ptr, thread};
+use std::{io, mem, ptr, thread};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -23,6 +26,7 @@ const RETRY_PAUSE: Duration = Duration::from_micros(10);
 static EPOCH: AtomicU32 = AtomicU32::new(0);
 /// In a cell, since a child replaces it.
 static INHERITED_LOCK: Inherited<Mutex<()>> = Inherited::new(Mutex::new(()));
+static UNFORKED: Inherited<Vec<RawFd>> = Inherited::new(Vec::new());
 
 /// The number of forks between the process that loaded the library and this one. A value that
 /// remembers another epoch belongs to an ancestor, and its locks and threads must not be touched.
@@ -101,6 +105,42 @@ impl<T> Inherited<T> {
     }
 }
 
+/// A descriptor that a forked child closes at once, so that the locks and connections behind it end with this
+/// process.
+pub(crate) struct Unforked<T: AsRawFd> {
+    descriptor: ManuallyDrop<T>,
+    epoch: u32,
+}
+
+impl<T: AsRawFd> Unforked<T> {
+    /// No fork happens during `open`, for which the rules of [`Inherited::with`] hold.
+    pub(crate) fn open(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
+        let descriptor =
+            UNFORKED.with(|all| open().inspect(|descriptor| all.push(descriptor.as_raw_fd())))?;
+        Ok(Self { descriptor: ManuallyDrop::new(descriptor), epoch: epoch() })
+    }
+}
+
+impl<T: AsRawFd> Deref for Unforked<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.descriptor
+    }
+}
+
+impl<T: AsRawFd> Drop for Unforked<T> {
+    fn drop(&mut self) {
+        if self.epoch == epoch() {
+            UNFORKED.with(|all| {
+                all.retain(|&other| other != self.descriptor.as_raw_fd());
+                // SAFETY: it is not used again.
+                unsafe { ManuallyDrop::drop(&mut self.descriptor) };
+            });
+        }
+    }
+}
+
 fn the_lock() -> &'static Mutex<()> {
     // SAFETY: the cell is written only in a new child, whose one thread has no reference to it.
     unsafe { &*INHERITED_LOCK.0.get() }
@@ -135,6 +175,8 @@ extern "C" fn after_fork_in_child() {
     EPOCH.fetch_add(1, Ordering::Relaxed);
     // SAFETY: there is no other thread, and the only guard was forgotten.
     unsafe { INHERITED_LOCK.0.get().write(Mutex::new(())) };
+    // SAFETY: their owners are the parent's, which a child neither uses nor closes.
+    UNFORKED.with(|all| all.drain(..).for_each(|descriptor| _ = unsafe { libc::close(descriptor) }));
 }
 
 extern "C" fn watch_forks() {

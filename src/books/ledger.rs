@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use super::peak::{Counted, Peak, Share};
 use crate::config;
 use crate::error::{Error, Result};
+use crate::group::Grants;
 use crate::sync::Mutex;
 
 /// The blocks of one owner. Only the holder of the owner's lock writes, so the warm path needs no
@@ -114,6 +115,8 @@ pub(crate) struct Ledger {
     owners: Mutex<Vec<&'static Counters>>,
     pub(crate) peak_live: Peak,
     reserved: AtomicUsize,
+    /// The group's leave for the reserved bytes.
+    pub(crate) grants: Grants,
     pub(crate) peak_reserved: AtomicUsize,
     /// Bytes that were freed, but wait for another stream.
     pub(crate) pending: AtomicUsize,
@@ -179,17 +182,23 @@ impl Ledger {
         if floor == 0 { 0 } else { floor.min(self.limit().unwrap_or(usize::MAX)) }
     }
 
-    /// How much more the limit allows.
+    /// How much more the limit and the group allow.
     pub(crate) fn room(&self) -> usize {
+        self.room_within_limit().min(self.grants.room())
+    }
+
+    pub(crate) fn room_within_limit(&self) -> usize {
         self.limit().map_or(usize::MAX, |limit| limit.saturating_sub(self.reserved()))
     }
 
-    /// Runs `acquire`, which gets `bytes` of device memory from the driver, if the limit allows.
+    /// Runs `acquire`, which gets `bytes` of device memory from the driver, if the limit and the group allow.
     pub(crate) fn charge<T>(&self, bytes: usize, acquire: impl FnOnce() -> Result<T>) -> Result<T> {
         let limit = self.limit().unwrap_or(usize::MAX);
         let within_limit = |reserved: usize| reserved.checked_add(bytes).filter(|&sum| sum <= limit);
         let before = self.reserved.fetch_update(Relaxed, Relaxed, within_limit).map_err(|_| over_limit())?;
-        let acquired = acquire().inspect_err(|_| _ = self.reserved.fetch_sub(bytes, Relaxed))?;
+        let granted = self.grants.take(bytes);
+        let acquired = granted.and_then(|()| acquire().inspect_err(|_| self.grants.give_back(bytes)));
+        let acquired = acquired.inspect_err(|_| _ = self.reserved.fetch_sub(bytes, Relaxed))?;
         self.charges.fetch_add(1, Relaxed);
         self.charged_bytes.fetch_add(bytes, Relaxed);
         self.peak_reserved.fetch_max(before + bytes, Relaxed);
@@ -206,6 +215,7 @@ impl Ledger {
 
     pub(crate) fn refund(&self, bytes: usize) {
         self.reserved.fetch_sub(bytes, Relaxed);
+        self.grants.give_back(bytes);
         self.refunds.fetch_add(1, Relaxed);
     }
 }

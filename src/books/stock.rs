@@ -3,6 +3,7 @@
 use super::ledger::{Ledger, device_is_full, over_limit};
 use crate::device::{self, Address, Device, Life};
 use crate::error::Result;
+use crate::group::over_group_limit;
 use crate::order::whole_device;
 use crate::placement::{ALIGNMENT, Range};
 
@@ -29,6 +30,9 @@ impl Stock {
         let live = self.ledger.usage().resident() + size;
         if self.ledger.limit().is_some_and(|limit| live > limit) {
             return Err(over_limit());
+        }
+        if self.ledger.grants.limit().is_some_and(|limit| live > limit) {
+            return Err(over_group_limit());
         }
         if live > self.capacity() { Err(device_is_full()) } else { Ok(()) }
     }

@@ -13,6 +13,11 @@ pub(crate) fn escape_controls(message: &str) -> String {
     escaped
 }
 
+/// Prometheus's format has these three escapes, and takes any other character as it is.
+pub(crate) fn prometheus_label(label: &str) -> String {
+    label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
 /// A longer text is cut, so that a file passed by mistake does not become the message.
 pub(crate) fn quoted(text: &str, most_chars: usize) -> String {
     match text.char_indices().nth(most_chars) {
@@ -29,6 +34,19 @@ pub(crate) fn rounded_size(bytes: u64, decimals: usize) -> String {
             let prefix = ['K', 'M', 'G', 'T', 'P', 'E'][power as usize - 1];
             format!("{:.decimals$} {prefix}iB", bytes as f64 / 1024f64.powi(power as i32))
         }
+    }
+}
+
+/// The exact count, for searching a log, and a rounded one, for reading.
+pub(crate) struct Bytes(pub(crate) usize);
+
+impl std::fmt::Display for Bytes {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} bytes", self.0)?;
+        if self.0 >= 1 << 20 {
+            write!(formatter, " [{}]", rounded_size(self.0 as u64, 1))?;
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the command line needs: both scopes in one string, and the settings in force.
 
+pub use super::quantity::parse_duration;
 pub use super::size::parse_size;
 use super::syntax::{Key, TagKey, settings};
 use super::{AllocatorKind, Amount, AttachSettings, State, with_state};
@@ -7,6 +8,7 @@ use crate::error::Result;
 
 pub struct SettingsInForce {
     pub backend: &'static str,
+    pub group: Option<&'static str>,
     limit: Option<Amount>,
 }
 
@@ -24,7 +26,11 @@ impl SettingsInForce {
 
 /// Fails if `ACLALLOC_CONFIG` is malformed. It starts no back end, so the caller may still fork.
 pub fn settings_in_force() -> Result<SettingsInForce> {
-    with_state(|state| SettingsInForce { backend: state.backend.name(), limit: state.settings.limit })
+    with_state(|state| SettingsInForce {
+        backend: state.backend.name(),
+        group: state.settings.group.name,
+        limit: state.settings.limit,
+    })
 }
 
 /// Two valid strings: one for `aclallocConfigure` and one for `aclallocAttach`.
@@ -62,6 +68,7 @@ impl SplitSettings {
             (AttachSettings::parse(&self.attachment)?.allocator != AllocatorKind::Pool, "another allocator"),
             (state.settings.debug, "debug=on"),
             (state.settings.idle_release.is_some(), "idle_release"),
+            (state.settings.group.name.is_some(), "group"),
         ];
         Ok(settings.into_iter().find_map(|(is_set, name)| is_set.then_some(name)))
     }

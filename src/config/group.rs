@@ -6,6 +6,9 @@ use super::quantity::Amount;
 use super::syntax::Setting;
 use crate::error::Result;
 
+/// It becomes part of a file's name.
+const MAX_NAME_BYTES: usize = 200;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct GroupSettings {
     /// A name, or with a `/` a folder.
@@ -21,7 +24,12 @@ pub(crate) struct GroupSettings {
 /// Settings are copied freely, so a name other than the `present` one is kept for good.
 pub(super) fn name(setting: &Setting, present: Option<&'static str>) -> Result<Option<&'static str>> {
     Ok(match setting.value {
-        name if name.eq_ignore_ascii_case("none") => None,
+        name if ["none", "off"].iter().any(|word| name.eq_ignore_ascii_case(word)) => None,
+        name if !name.contains('/') && name.len() > MAX_NAME_BYTES => {
+            return Err(
+                setting.error(&format!("a name has at most {MAX_NAME_BYTES} bytes; a folder needs a /"))
+            );
+        }
         name if present == Some(name) => present,
         name => Some(name.to_owned().leak()),
     })

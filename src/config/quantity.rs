@@ -33,7 +33,7 @@ impl Amount {
 }
 
 /// The error is the reason alone.
-pub(super) fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
     let seconds = match unit.to_ascii_lowercase().as_str() {
         "ms" => Some(1e-3),

@@ -34,7 +34,6 @@ pub(crate) trait Backend: Transfers + Exports + Send + Sync {
     fn ordinal(&self) -> i32;
     fn name(&self) -> String;
     /// The same in every process, unlike the number, and fit for a file's name: `GPU-` and the UUID, or `host`.
-    #[allow(dead_code)]
     fn stable_id(&self) -> Result<String> {
         Ok("host".to_owned())
     }

@@ -37,22 +37,32 @@ pub(crate) fn repeat(
     mut pause: Duration,
     mut step: impl FnMut(Duration) -> Option<Duration> + Send + 'static,
 ) -> bool {
-    let threads = THREADS.get();
-    if !threads.watches_exit.swap(true, SeqCst) {
-        exit::before_the_driver(stop);
-    }
+    watch_exit();
     let run = move || {
-        IS_HELPER.set(true);
         loop {
             thread::sleep(pause);
-            threads.stepping.fetch_add(1, SeqCst);
-            let next = if threads.is_exiting.load(SeqCst) { None } else { step(pause) };
-            threads.stepping.fetch_sub(1, SeqCst);
-            let Some(next) = next else { return };
+            let Some(next) = unless_exiting(|| step(pause)).flatten() else { return };
             pause = next;
         }
     };
     thread::Builder::new().name(name.into()).spawn(run).is_ok()
+}
+
+/// To be called before a thread is started that calls [`unless_exiting`]. The back end must have been chosen.
+pub(crate) fn watch_exit() {
+    if !THREADS.get().watches_exit.swap(true, SeqCst) {
+        exit::before_the_driver(stop);
+    }
+}
+
+/// Runs one step on a thread of the library's own, unless the process is ending.
+pub(crate) fn unless_exiting<T>(step: impl FnOnce() -> T) -> Option<T> {
+    let threads = THREADS.get();
+    IS_HELPER.set(true);
+    threads.stepping.fetch_add(1, SeqCst);
+    let outcome = (!threads.is_exiting.load(SeqCst)).then(step);
+    threads.stepping.fetch_sub(1, SeqCst);
+    outcome
 }
 
 extern "C" fn stop() {

@@ -34,5 +34,7 @@ pub(crate) use per_device::PerDevice;
 pub(crate) use pinned_range::{PinnedRange, before_each_fork};
 pub(crate) use scope::Scope;
 pub(crate) use select::{count, current, get, get_gpu, host, of_stream};
-pub(crate) use unfreed::{free_or_keep, free_or_keep_pinned, keep_release, retry_releases};
+pub(crate) use unfreed::{
+    free_or_keep, free_or_keep_pinned, has_kept_releases, keep_release, retry_releases,
+};
 pub(crate) use values::*;

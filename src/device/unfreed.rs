@@ -16,6 +16,10 @@ pub(crate) fn keep_release(device: Device, release: Release) {
     KEPT.get().lock().push((device.ordinal(), release));
 }
 
+pub(crate) fn has_kept_releases(device: Device) -> bool {
+    KEPT.get().lock().iter().any(|(ordinal, _)| *ordinal == device.ordinal())
+}
+
 /// A helper thread must not call the driver's free while streams are busy, and this layer cannot tell when
 /// they are.
 pub(super) fn keep_for_program(device: Device, free: impl Fn() -> Result<()> + Send + 'static) {

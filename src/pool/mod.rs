@@ -14,6 +14,7 @@ mod floor;
 mod grow;
 mod headroom;
 mod heap;
+mod idle;
 mod miss;
 mod order;
 pub(crate) mod pinned;

@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::memory::DeviceMemory;
 use super::reset::notice_reset;
 use super::startup::{keep_floors, start, used_devices};
-use super::{attachment, caches, idle, relief, shortage, user};
+use super::{attachment, caches, idle, neighbours, relief, shortage, user};
 use crate::books::tag::{Held, TagId};
 use crate::books::{Patience, edit_tag, naming};
 use crate::config::{self, TagSettings};
 use crate::device::{self, Device};
 use crate::error::{Error, Result};
+use crate::group;
 use crate::insight::{self, debug};
 use crate::order::graphs::{self, GraphPoolId};
 use crate::order::{self, Runtime, Stamp, Urgency, device_fence, release, whole_device};
@@ -22,11 +23,17 @@ use crate::pool::{Contents, SleepWait, pinned};
 /// A bad string changes nothing. Idle memory above a new limit is released at once.
 pub fn configure(settings: &str) -> Result<()> {
     let earlier_tag = TagId::of_process();
+    let earlier_group = group::settings();
     let earlier = config::configure(settings)?;
     let now = config::current();
     let apply = || -> Result<_> {
         let tag = now.tag.map_or(Ok(TagId::NONE), |name| naming::hold(name).map(Held::keep))?;
-        if now.reserve.is_some() && now.reserve != earlier.reserve {
+        if now.group != earlier_group {
+            follow_group()?;
+        }
+        let has_new_guarantee =
+            now.group.guarantee.is_some() && now.group.name.is_some() && now.group != earlier_group;
+        if (now.reserve.is_some() && now.reserve != earlier.reserve) || has_new_guarantee {
             start(DeviceMemory::of(device::current()?))?;
         }
         for memory in used_devices() {
@@ -51,7 +58,11 @@ pub fn configure(settings: &str) -> Result<()> {
         }
         if tag == earlier_tag { Ok(()) } else { attachment::retag_process(tag) }
     };
-    let outcome = apply().inspect_err(|_| config::restore(earlier));
+    let outcome = apply().inspect_err(|_| {
+        config::restore(earlier);
+        // The caller reports the failure that led here.
+        let _ = (now.group != earlier_group).then(follow_group);
+    });
     insight::follow_settings_or_log();
     outcome?;
     // The setting stands. What cannot be released now is released at the next miss.
@@ -61,6 +72,13 @@ pub fn configure(settings: &str) -> Result<()> {
         used_devices().for_each(|memory| drop(memory.pool.check_headroom()));
     }
     Ok(())
+}
+
+fn follow_group() -> Result<()> {
+    group::follow_name()?;
+    let is_in_use =
+        |memory: &&DeviceMemory| memory.is_used.load(Relaxed) || memory.ledger.grants.place().is_some();
+    DeviceMemory::all().filter(is_in_use).try_for_each(neighbours::join)
 }
 
 /// Changes the settings of a tag that `settings` names: `budget`, `reserve` and `vmm`, and a model's.
@@ -188,19 +206,26 @@ pub(crate) fn finish_frees(device: Device) {
 /// A device as the pool's users should see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryInfo {
-    /// The bytes that the pool could still add. Its idle memory is not among them.
+    /// The bytes that the pool could still add. Its idle memory is not among them, but that of its group's other
+    /// members is.
     pub free: usize,
-    /// The lower of the device's memory and `limit`.
+    /// The lowest of the device's memory, `limit` and `group_limit`.
     pub total: usize,
 }
 
 /// How much memory a device has for this process, and how much of that is free.
 pub fn memory_info(device: i32) -> Result<MemoryInfo> {
     let memory = DeviceMemory::of(device::get(device)?);
-    let total = memory.capacity().min(memory.ledger.limit_setting().unwrap_or(usize::MAX));
+    neighbours::join(memory)?;
+    let free = neighbours::free_memory(memory)?;
+    let group_limit = memory.ledger.grants.standing()?.map(|standing| standing.limit());
+    let total = [memory.ledger.limit_setting(), group_limit]
+        .into_iter()
+        .flatten()
+        .fold(memory.capacity(), usize::min);
     // The pool grows by whole pages.
-    let room = memory.ledger.room() / memory.page * memory.page;
-    Ok(MemoryInfo { free: memory.free_on_device()?.min(room).min(total), total })
+    let room = memory.ledger.room_within_limit() / memory.page * memory.page;
+    Ok(MemoryInfo { free: free.min(room).min(total), total })
 }
 
 /// Waits for all work on a device, unless that would spoil a capture.

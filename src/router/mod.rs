@@ -1,7 +1,7 @@
 //! Sends a request to its stream's allocator, and relieves a shortage.
 //!
 //! Locks are taken in this order: those of `insight`, the recorded uses, the attachments, a device's
-//! pool or its peak, one heap or one other owner of blocks, and then the rest of `order`'s.
+//! pool or its peak, one heap or one other owner of blocks, and then the rest of `order`'s or `group`'s.
 //! None is held while the host waits for a program's stream, a message is logged or a user's
 //! callback runs.
 
@@ -15,6 +15,7 @@ mod control;
 mod frees;
 mod idle;
 mod memory;
+mod neighbours;
 mod pinned;
 mod pooled;
 mod relief;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::caches::trim;
 use super::memory::DeviceMemory;
+use super::neighbours::{self, Errand, Need};
 use crate::books::Patience;
 use crate::books::ledger::device_is_full;
 use crate::device::{self, Device};
@@ -46,11 +47,20 @@ pub(crate) fn with_room_outside<T>(
     size: usize,
     attempt: impl Fn() -> Result<T>,
 ) -> Result<T> {
-    let (memory, outcome) = (DeviceMemory::of(device), attempt());
-    if !is_refusal(&outcome) || size > device.total_memory() || is_too_full(memory, size)? {
+    let memory = DeviceMemory::of(device);
+    let alone = || {
+        let outcome = attempt();
+        if !is_refusal(&outcome) || size > device.total_memory() || is_too_full(memory, size)? {
+            return outcome;
+        }
+        make_room(memory, retry_after(outcome, wait_for_all_releases, &attempt), &attempt)
+    };
+    let outcome = alone();
+    // The host's memory is not the group's to give, and a process that cannot join has nobody to ask.
+    if !is_refusal(&outcome) || device.is_host() || neighbours::join(memory).is_err() {
         return outcome;
     }
-    make_room(memory, retry_after(outcome, wait_for_all_releases, &attempt), attempt)
+    Errand::new(memory, Need::Outside(size)).retry(outcome, &alone)
 }
 
 /// Pinned memory is the host's, whichever device's streams it waits for. Says whether there were any.

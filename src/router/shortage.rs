@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::memory::DeviceMemory;
+use super::neighbours::{Errand, Need, Neighbourhood};
 use crate::books::account::is_over_budget;
 use crate::books::tag::TagId;
-use crate::common::text::rounded_size;
+use crate::common::text::Bytes;
 use crate::error::{Error, Result, is_refusal};
 use crate::insight;
 use crate::process::Inherited;
@@ -70,11 +71,28 @@ pub(super) fn overcome<T>(
     attempt: impl Fn() -> Result<T>,
 ) -> Result<T> {
     match attempt() {
-        Err(error) if error.is_out_of_memory() => {
-            ask_program(memory, tag, size, error, &attempt).map_err(|error| explain(memory, tag, size, error))
-        }
+        Err(error) if error.is_out_of_memory() => ask_around(memory, tag, Need::Own(size), error, &attempt),
         outcome => outcome,
     }
+}
+
+/// The group comes first, and is asked again for whatever the later steps leave lacking.
+#[cold]
+pub(super) fn ask_around<T>(
+    memory: &DeviceMemory,
+    tag: TagId,
+    need: Need,
+    refusal: Error,
+    attempt: &dyn Fn() -> Result<T>,
+) -> Result<T> {
+    let (errand, size) = (Errand::new(memory, need), need.size());
+    let outcome = match errand.retry(Err(refusal), attempt) {
+        Err(error) if error.is_out_of_memory() => {
+            ask_program(memory, tag, size, error, &|| errand.attempt(attempt))
+        }
+        outcome => outcome,
+    };
+    outcome.map_err(|error| explain(memory, tag, size, error))
 }
 
 /// The callbacks take turns in the order of their adding, each for as long as it helps.
@@ -134,6 +152,7 @@ pub(super) fn explain(memory: &DeviceMemory, tag: TagId, size: usize, error: Err
 
     let (live, reserved, pending) =
         (ledger.usage().resident(), ledger.reserved(), ledger.pending.load(Relaxed));
+    let group = (!is_over_budget(&error)).then(|| Neighbourhood::after_failure(memory)).flatten();
     let (bound, cure) = match (account.filter(|_| is_over_budget(&error)), ledger.limit()) {
         (Some(account), _) => {
             let (budget, live) = (Bytes(account.budget().unwrap_or(0)), Bytes(account.usage().live));
@@ -144,17 +163,19 @@ pub(super) fn explain(memory: &DeviceMemory, tag: TagId, size: usize, error: Err
         }
         (None, Some(limit))
             if size <= memory.capacity().saturating_sub(live)
-                && ledger.room() < size.saturating_add(memory.page) =>
+                && ledger.room_within_limit() < size.saturating_add(memory.page) =>
         {
             (
                 format!("the limit is {}", Bytes(limit)),
                 "free some blocks, put a tag to sleep or raise the limit",
             )
         }
-        _ => (
-            format!("the device holds {}", Bytes(memory.capacity())),
-            "free some blocks or put a tag to sleep",
-        ),
+        _ => group.as_ref().and_then(|group| group.obstacle(memory, size)).unwrap_or_else(|| {
+            (
+                format!("the device holds {}", Bytes(memory.capacity())),
+                "free some blocks or put a tag to sleep",
+            )
+        }),
     };
     let whose = tag.name().map(|name| format!(" of tag {name:?}")).unwrap_or_default();
     let mut text = format!(
@@ -171,7 +192,8 @@ pub(super) fn explain(memory: &DeviceMemory, tag: TagId, size: usize, error: Err
         let _ = write!(text, "; {} are in use outside the pool, and {} free", Bytes(outside), Bytes(free));
     }
     let sites = insight::largest_sites(memory.device.ordinal(), is_over_budget(&error).then_some(tag));
-    Error::out_of_memory(format!("{text}. {}{sites}To make room, {cure}", largest_tags(memory)))
+    let neighbours = group.map(|group| group.describe()).unwrap_or_default();
+    Error::out_of_memory(format!("{text}. {}{sites}{neighbours}To make room, {cure}", largest_tags(memory)))
 }
 
 fn largest_tags(memory: &DeviceMemory) -> String {
@@ -182,17 +204,4 @@ fn largest_tags(memory: &DeviceMemory) -> String {
         |&(live, tag): &(usize, TagId)| format!("{:?} with {}", tag.name().unwrap_or_default(), Bytes(live));
     let named: Vec<_> = sizes.iter().take(TAGS_NAMED).map(describe).collect();
     if named.is_empty() { String::new() } else { format!("Largest tags: {}. ", named.join(", ")) }
-}
-
-/// The exact count, for searching a log, and a rounded one, for reading.
-struct Bytes(usize);
-
-impl std::fmt::Display for Bytes {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} bytes", self.0)?;
-        if self.0 >= 1 << 20 {
-            write!(formatter, " [{}]", rounded_size(self.0 as u64, 1))?;
-        }
-        Ok(())
-    }
 }

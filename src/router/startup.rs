@@ -1,8 +1,9 @@
-//! What follows from the first use of a device: peers' access, floors and the idle thread.
+//! What follows from the first use of a device: its group, peers' access, floors and the idle thread.
 
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::memory::DeviceMemory;
+use super::neighbours::{self, Errand, Need};
 use super::reset::notice_reset;
 use super::{idle, relief};
 use crate::device::Device;
@@ -36,6 +37,7 @@ pub(crate) fn note_use(device: Device) -> Result<()> {
 pub(super) fn start(memory: &'static DeviceMemory) -> Result<()> {
     notice_reset(memory.device);
     if !memory.has_started.load(Acquire) {
+        neighbours::join(memory)?;
         note_use(memory.device)?;
         keep_floors(memory)?;
         memory.has_started.store(true, Release);
@@ -50,13 +52,16 @@ pub(super) fn used_devices() -> impl Iterator<Item = &'static DeviceMemory> {
 
 pub(super) fn keep_floors(memory: &'static DeviceMemory) -> Result<()> {
     notice_reset(memory.device);
-    relief::with_room(memory, 0, || memory.pool.fill_floors()).map_err(|error| {
-        match error.is_out_of_memory() {
+    let of_tags = memory.accounts.all().into_iter().map(|(_, account)| account.floor.load(Relaxed));
+    let floors = of_tags.fold(0, usize::saturating_add).max(memory.ledger.floor());
+    let errand = Errand::new(memory, Need::Own(floors.saturating_sub(memory.ledger.usage().resident())));
+    errand.attempt(&|| relief::with_room(memory, 0, || memory.pool.fill_floors())).map_err(
+        |error| match error.is_out_of_memory() {
             true => Error::out_of_memory(format!(
                 "the memory that the reserve setting asks for cannot be had on device {}: {error}",
                 memory.device.ordinal()
             )),
             false => error,
-        }
-    })
+        },
+    )
 }

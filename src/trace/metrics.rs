@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::common::text::prometheus_label;
+
 /// Statistics that only ever rise, although their names end like a gauge's.
 const OTHER_COUNTERS: [&str; 4] =
     ["direct_alloc_bytes", "direct_free_bytes", "saved_bytes", "restored_bytes"];
@@ -25,7 +27,9 @@ impl Metrics {
             (format!("{}_total", statistic.trim_end_matches("_count")), "counter")
         };
         let (name, whose, label) = match tag {
-            Some(tag) => (format!("aclalloc_tag_{stem}"), "a tag", format!(",tag=\"{}\"", escape(tag))),
+            Some(tag) => {
+                (format!("aclalloc_tag_{stem}"), "a tag", format!(",tag=\"{}\"", prometheus_label(tag)))
+            }
             None => (format!("aclalloc_{stem}"), "a device", String::new()),
         };
         let heading =
@@ -37,9 +41,4 @@ impl Metrics {
     pub(crate) fn into_text(self) -> String {
         self.0.into_values().collect()
     }
-}
-
-/// The format has these three escapes, and takes any other character as it is.
-fn escape(label: &str) -> String {
-    label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }

@@ -18,6 +18,7 @@ const LAYERS: &[&str] = &[
     "pool",
     "plain",
     "books",
+    "group",
     "order",
     "stacks",
     "trace",

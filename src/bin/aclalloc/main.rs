@@ -19,6 +19,7 @@ mod report;
 mod run;
 mod runtime;
 mod story;
+mod top;
 mod trace;
 mod why;
 
@@ -38,6 +39,8 @@ struct Arguments {
 enum Command {
     /// Put an unchanged Python program and its child processes on the pool
     Run(run::Arguments),
+    /// Show what the processes of a group hold, and trim, limit or look into one
+    Top(top::Arguments),
     /// Run traces through a stream's registered callbacks, and measure memory and time
     Replay(replay::Arguments),
     /// Say which lines held the memory, and test by replay what would have helped
@@ -54,12 +57,13 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    if !matches!(command, Command::Run(_)) {
+    if !matches!(command, Command::Run(_) | Command::Top(_)) {
         // SAFETY: no thread has been started.
         unsafe { recording::switch_off_in_environment() };
     }
     let result = match command {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Top(arguments) => top::run(&arguments),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Why(arguments) => why::run(&arguments),
         Command::Report(arguments) => report::run(&arguments),

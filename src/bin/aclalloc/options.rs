@@ -1,6 +1,7 @@
 //! Arguments that several subcommands take.
 
-use aclalloc::internal::SplitSettings;
+use aclalloc::internal::{SettingsInForce, SplitSettings};
+use anyhow::ensure;
 use clap::value_parser;
 
 use crate::trace;
@@ -16,6 +17,13 @@ impl Config {
     pub fn parse(text: &str) -> aclalloc::Result<Self> {
         Ok(Self { text: text.to_owned(), settings: SplitSettings::parse(text)? })
     }
+}
+
+/// Accepts only what would mean the same group in a string of settings.
+pub fn group(name: &str) -> anyhow::Result<String> {
+    ensure!(!name.contains(','), "a group's name or folder cannot hold a comma, which ends a setting");
+    SettingsInForce::check(&format!("group={name}"))?;
+    Ok(name.trim().to_owned())
 }
 
 #[derive(clap::Args)]

@@ -14,11 +14,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use aclalloc::internal::{SettingsInForce, settings_in_force};
+use aclalloc::internal::{Group, SettingsInForce, settings_in_force};
 use anyhow::Result;
 
 use self::watcher::Watcher;
-use crate::output;
+use crate::{options, output};
 
 const CONFIG: &str = "ACLALLOC_CONFIG";
 /// As a shell has them.
@@ -34,6 +34,10 @@ pub struct Arguments {
     /// Has each block remember where it was allocated, as --config stacks=on does
     #[arg(long)]
     stacks: bool,
+
+    /// Share each device with the other processes of this group: a name, or with a / a folder
+    #[arg(long, value_name = "NAME", value_parser = options::group)]
+    group: Option<String>,
 
     /// The program and its arguments, such as: python train.py
     #[arg(required = true, trailing_var_arg = true)]
@@ -51,6 +55,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut command = Command::new(program);
     command.args(&arguments.command[1..]);
     let added = arguments.config.iter().map(String::as_str).chain(arguments.stacks.then_some("stacks=on"));
+    let group = arguments.group.as_deref().map(joining).transpose()?;
+    let added = added.chain(group.as_deref());
     if added.clone().next().is_some() {
         let inherited = env::var_os(CONFIG).filter(|settings| !settings.is_empty());
         let settings = inherited.into_iter().chain(added.map(OsString::from));
@@ -68,6 +74,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (status, reason) = explain(Path::new(program), &error);
     output::diagnose("error", &format!("cannot run {program:?}: {reason}"));
     Ok(ExitCode::from(status))
+}
+
+/// The setting for a group. A bad folder is reported now, and a relative one holds wherever the command goes.
+fn joining(name: &str) -> Result<String> {
+    let group = Group::named(name)?;
+    group.check()?;
+    let folder = group.folder().to_str().filter(|folder| name.contains('/') && !folder.contains(','));
+    Ok(format!("group={}", folder.unwrap_or(name)))
 }
 
 fn explain(program: &Path, error: &io::Error) -> (u8, String) {

@@ -1,0 +1,1 @@
+//! The ledger, the messages and the sums, on their own.

@@ -1,0 +1,65 @@
+//! What a member gives up when it is asked. It runs on a helper thread, and never blocks on a stream.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::books::Patience;
+use crate::device;
+use crate::error::Result;
+use crate::group::requests::{Lend, Released};
+use crate::order::{Urgency, graphs, whole_device};
+use crate::router::caches::trim;
+use crate::router::memory::DeviceMemory;
+
+/// Between two looks at work that has not ended. Each is twice the one before.
+const PAUSES: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(5));
+
+pub(super) fn idle_bytes(memory: &DeviceMemory) -> usize {
+    memory.ledger.reserved().saturating_sub(memory.ledger.usage().resident())
+}
+
+/// What a trim would release once the work so far has ended. It leaves out floors, the caches that are kept
+/// for graphs, and the handles that live blocks pin.
+pub(super) fn lendable_bytes(memory: &DeviceMemory) -> usize {
+    let pool = memory.pool.idle_bytes();
+    let pending = if has_frees_under_way(memory) { memory.ledger.pending.load(Relaxed) } else { 0 };
+    let stuck = (pool.all - pool.releasable).saturating_sub(pending);
+    idle_bytes(memory).saturating_sub(stuck) / memory.page * memory.page
+}
+
+fn has_frees_under_way(memory: &DeviceMemory) -> bool {
+    memory.things_in_transit() > memory.pending.held_by_graphs()
+}
+
+/// Keeps at least `kept` bytes, and stops as soon as nobody waits for the answer.
+pub(super) fn lend(
+    memory: &DeviceMemory,
+    request: &Lend,
+    kept: usize,
+    is_abandoned: impl Fn() -> bool,
+) -> Result<Released> {
+    let (start, mut pause, mut released) = (Instant::now(), PAUSES.0, Released::default());
+    let short_of = |wanted: usize, released: Released| {
+        wanted.saturating_sub(released.bytes).min(memory.ledger.reserved().saturating_sub(kept))
+    };
+    while short_of(request.needed, released) > 0 && !is_abandoned() {
+        let keep = idle_bytes(memory).saturating_sub(short_of(request.welcome, released));
+        released.bytes += trim(memory, keep, Patience::None)?;
+        if short_of(request.needed, released) == 0 {
+            return Ok(Released { is_more_coming: false, ..released });
+        }
+        released.is_more_coming = memory.pool.idle_bytes().releasable > 0
+            || has_frees_under_way(memory)
+            || device::has_kept_releases(memory.device);
+        if !released.is_more_coming || start.elapsed() >= request.patience {
+            break;
+        }
+        // No promise reaches the streams that the program has not attached.
+        graphs::settle(memory.device)?;
+        whole_device::prove(memory.device, Urgency::WhenShort)?;
+        thread::sleep(pause);
+        pause = PAUSES.1.min(pause * 2);
+    }
+    Ok(released)
+}
