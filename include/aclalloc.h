@@ -778,10 +778,28 @@ aclError aclallocPushTag(const char *tag);
 aclError aclallocPopTag(void);
 
 /**
- * The tag that the innermost scope gives to the calling code, or NULL outside any scope. The
- * string lives as long as the process, and a tag always gives the same pointer.
+ * Stores a handle that stands for all the scopes around the calling code, or 0 if there are none. With it
+ * another thread goes on under the same tag. The models stay active until it is released and closed.
+ *
+ * # Safety
+ * `handle` must be NULL or valid for writing.
  */
-const char *aclallocGetScopeTag(void);
+aclError aclallocCarryScopes(uint64_t *handle);
+
+/**
+ * Ends a handle, on any thread. The scopes that were opened from it stay until they are closed.
+ */
+aclError aclallocReleaseScope(uint64_t handle);
+
+/**
+ * Opens a handle's scope on this thread, until `aclallocPopScope`.
+ */
+aclError aclallocPushScope(uint64_t handle);
+
+/**
+ * Ends this thread's innermost scope, of whichever kind.
+ */
+aclError aclallocPopScope(void);
 
 /**
  * For the binding of a language with coroutines: says how to find a thread's frames, for
@@ -816,12 +834,52 @@ aclError aclallocFollowOnlyOwnFrames(void);
 aclError aclallocOpenFrameScope(size_t *scope, void *const *frame, const char *tag);
 
 /**
- * Ends a scope of `aclallocOpenFrameScope`, on any thread and in any order.
+ * Like `aclallocOpenFrameScope`, for a handle's scope.
+ *
+ * # Safety
+ * As there.
+ */
+aclError aclallocOpenScopeInFrame(size_t *scope, void *const *frame, uint64_t handle);
+
+/**
+ * For a runtime whose own threads work on numbered tasks, as in PyTorch's backward pass: opens a handle's
+ * scope on each thread for as long as it works on the calling thread's present task. `getTask` gives that
+ * task's number, or a negative one. The first function holds for the whole process.
+ *
+ * # Safety
+ * Any thread may call `getTask` at any time. `scope` must be NULL or valid for writing.
+ */
+aclError aclallocOpenScopeInTask(size_t *scope, int32_t (*getTask)(void), uint64_t handle);
+
+/**
+ * Ends a scope of a frame or a task, on any thread and in any order.
  */
 aclError aclallocCloseFrameScope(size_t scope);
 
 /**
- * Changes the settings of a tag that `config` names: `budget=SIZE`, `reserve=SIZE` and `vmm=on|off`.
+ * For the Python package: says how to read CPython's frames under `stacks=on`. The first description holds
+ * for the whole process. Frames of files in the folder `package` are left out.
+ *
+ * `getThread` is `PyGILState_GetThisThreadState`. `layout` has `count` numbers, which are the address of the
+ * type of code objects and then the offsets that the package's `_interpreter.py` lists.
+ *
+ * # Safety
+ * The description must be true, and `package` a string.
+ */
+aclError aclallocFollowPython(void *(*getThread)(void),
+                              const size_t *layout,
+                              size_t count,
+                              const char *package);
+
+/**
+ * For the Python package: says that the interpreter is about to end on this thread. Later events count as
+ * teardown, and the Python frames of other threads are no longer read.
+ */
+aclError aclallocNotePythonExit(void);
+
+/**
+ * Changes the settings of a tag that `config` names: `budget=SIZE`, `reserve=SIZE` and `vmm=on|off`, and for
+ * a model the switches `pinned`, `read_only` and `discard`.
  *
  * They hold on each device apart. A budget below the tag's live bytes only stops new allocations.
  *
@@ -832,9 +890,15 @@ aclError aclallocConfigureTag(const char *tag, const char *config);
 
 /**
  * The name of tag number `index`, counted from 0 in the order of their making, or NULL after the
- * last. The string lives as long as the process.
+ * last. The string lives as long as the tag is remembered, and at least until this thread asks for another.
  */
 const char *aclallocGetTagName(size_t index);
+
+/**
+ * The tag that the scopes give to the calling code, or NULL outside any scope. That is the innermost plain
+ * tag, or else the innermost model. The string lives as long as that of `aclallocGetTagName`.
+ */
+const char *aclallocGetScopeTag(void);
 
 /**
  * Gives the physical memory of a tag, or with NULL of the whole pool, back to the driver and keeps
