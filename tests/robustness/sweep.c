@@ -200,6 +200,27 @@ static void useTheOtherAllocators(aclrtStream reader) {
     STEP(aclallocDetach(stream));
 }
 
+/* The longer block replaces the first one's range, and the trim unpins its own. */
+static void pinAndUnpin(void) {
+    aclrtStream stream = streamFor("memory=pinned_host");
+    for (size_t size = SIZE; size <= 2 * SIZE; size += SIZE) {
+        void *pinned;
+        STEP(aclallocMalloc(&pinned, size, stream));
+        queueCopy(readings, memset(pinned, 9, MARK_SIZE), MARK_SIZE, stream);
+        STEP(aclallocFree(pinned, stream));
+        finish(stream);
+        CHECK_HOST_BYTES(readings, MARK_SIZE, 9);
+    }
+    STEP(aclallocDetach(stream));
+}
+
+static void enterAndLeaveTheHeadroom(aclrtStream first, aclrtStream second) {
+    STEP(aclallocConfigure("headroom=100%"));
+    giveBack(take(SIZE, first), first);
+    checkAndGiveBack(take(SIZE, second), second);
+    OK(aclallocConfigure("headroom=0"));
+}
+
 static void checkNothingLeaked(void) {
     CHECK_ALL_RETURNED();
     FakeCudaLedger ledger = fakeLedger();
@@ -210,6 +231,7 @@ static void checkNothingLeaked(void) {
     CHECK_EQ(ledger.events, 0);
     CHECK_EQ(ledger.userObjects, 0);
     CHECK_EQ(ledger.hostAllocations, 1); /* the readings */
+    CHECK_EQ(ledger.registeredBytes + statistic("pinned_reserved_bytes"), 0);
     CHECK_EQ(ledger.reservations, sweep.hasPages);
     checkFakeDriver();
 }
@@ -231,6 +253,10 @@ static void runWorkload(void) {
     STEP(aclallocTrim(0, SIZE, NULL));
     captureAndReplay(first, second);
     useTheOtherAllocators(second);
+    if (sweep.capture && sweep.hasPages) {
+        pinAndUnpin();
+        enterAndLeaveTheHeadroom(first, second);
+    }
     checkAndGiveBack(kept, first);
     STEP(aclallocDetach(first));
     STEP(aclallocDetach(second));

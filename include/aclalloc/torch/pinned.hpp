@@ -46,7 +46,8 @@ public:
         check(code);
         c10::DataPtr block{address, address, release, c10::DeviceType::CPU};
         if constexpr (HAS_HISTORY) {
-            if (inner_.is_history_enabled()) is_in_history_ = true, inner_.record_external_register(address, size);
+            if (inner_.is_history_enabled())
+                is_in_history_ = true, inner_.record_external_register(address, size);
         }
         return block;
     }
@@ -58,7 +59,8 @@ public:
         bool is_ours = false;
         // An empty view may point past its block, and a tensor from a blob has no context.
         for (void *const known : {context, address})
-            if (known && !is_ours) check(aclallocTorchRecordPinned(known, stream.device_index(), handle, &is_ours));
+            if (known && !is_ours)
+                check(aclallocTorchRecordPinned(known, stream.device_index(), handle, &is_ours));
         return is_ours || inner_.record_event(address, context, stream);
     }
 
@@ -124,19 +126,22 @@ public:
 
     // History, in which each of our blocks is a segment that was registered from outside
 
-    void record_history(bool is_on, caching::CreateContextFn gather, std::size_t most_entries, RecordContext when,
-                        bool clears) {
+    void record_history(bool is_on, caching::CreateContextFn gather, std::size_t most_entries,
+                        RecordContext when, bool clears) {
         inner_.record_history(is_on, gather, most_entries, when, clears);
     }
 
     bool is_history_enabled() const { return inner_.is_history_enabled(); }
     std::vector<c10::CachingDeviceAllocator::HostSegmentInfo> get_segments() { return inner_.get_segments(); }
     std::vector<TraceEntry> get_traces() { return inner_.get_traces(); }
-    void record_external_register(void *address, std::size_t size) { inner_.record_external_register(address, size); }
+    void record_external_register(void *address, std::size_t size) {
+        inner_.record_external_register(address, size);
+    }
     void record_external_unregister(void *address) { inner_.record_external_unregister(address); }
 
 private:
-    static constexpr bool HAS_HISTORY = requires(Interface &inner) { inner.record_external_unregister(nullptr); };
+    static constexpr bool HAS_HISTORY =
+        requires(Interface &inner) { inner.record_external_unregister(nullptr); };
 
     PinnedAllocatorOver(Interface &inner, Streams &streams) : inner_(inner), streams_(streams) {}
 
@@ -164,7 +169,8 @@ private:
     static std::int64_t as_signed(std::uint64_t amount) { return static_cast<std::int64_t>(amount); }
 
     /// Returns what the level has gained and lost since `then`.
-    static std::pair<std::int64_t, std::int64_t> add(at::Stat &stat, aclallocTorchLevel now, aclallocTorchLevel then) {
+    static std::pair<std::int64_t, std::int64_t> add(at::Stat &stat, aclallocTorchLevel now,
+                                                     aclallocTorchLevel then) {
         const std::int64_t gained = as_signed(now.gained - then.gained);
         const std::int64_t lost = gained - as_signed(now.current - then.current);
         stat.current += as_signed(now.current), stat.peak += as_signed(now.peak);

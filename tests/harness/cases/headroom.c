@@ -28,11 +28,17 @@ TEST_WITH(a_stream_waits_for_idle_memory_rather_than_take_it, WITH_HEADROOM, .va
     CHECK(!growsForBusyMemory(120 * MiB, testVariant()));
 }
 
-TEST_WITH(no_stream_waits_while_there_is_other_room, WITH_HEADROOM) { CHECK(growsForBusyMemory(110 * MiB, NULL)); }
+TEST_WITH(no_stream_waits_while_there_is_other_room, WITH_HEADROOM) {
+    CHECK(growsForBusyMemory(110 * MiB, NULL));
+}
 
-TEST_WITH(the_default_is_a_32nd_of_a_small_card, ON_SMALL_CARD) { CHECK(!growsForBusyMemory(126 * MiB, NULL)); }
+TEST_WITH(the_default_is_a_32nd_of_a_small_card, ON_SMALL_CARD) {
+    CHECK(!growsForBusyMemory(126 * MiB, NULL));
+}
 
-TEST_WITH(it_can_be_turned_off, ON_SMALL_CARD, .config = "headroom=0") { CHECK(growsForBusyMemory(126 * MiB, NULL)); }
+TEST_WITH(it_can_be_turned_off, ON_SMALL_CARD, .config = "headroom=0") {
+    CHECK(growsForBusyMemory(126 * MiB, NULL));
+}
 
 TEST_WITH(what_others_have_taken_meanwhile_counts, WITH_HEADROOM) {
     aclrtStream stream = attachedStream(NULL);

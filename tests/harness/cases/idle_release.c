@@ -7,11 +7,11 @@
 
 static void request(size_t size, aclrtStream stream) { OK(aclallocFree(allocate(size, stream), stream)); }
 
-static const char *const checkers[] = {"same stream", "other stream", "tag=other", NULL};
+static const char *const checkers[] = {"same", "allocator=pool", "tag=other", NULL};
 
 TEST_WITH(a_health_check_keeps_only_its_own_memory, .variants = checkers, .config = "idle_release=40ms") {
     aclrtStream stream = attachedStream(NULL);
-    aclrtStream checker = *testVariant() == 's' ? stream : attachedStream(*testVariant() == 't' ? testVariant() : NULL);
+    aclrtStream checker = strcmp(testVariant(), "same") == 0 ? stream : attachedStream(testVariant());
     void *weights = allocateFilled(4 * MiB, 1, stream);
     request(LARGE, stream);
     while (statistic("reserved_bytes") > LARGE / 8) {
@@ -37,8 +37,9 @@ static const char *const caches[] = {"", "vmm=off", "memory=pinned_host", NULL};
 
 static uint64_t heldBytes(void) { return statistic("reserved_bytes") + statistic("pinned_reserved_bytes"); }
 
-/* The first round is the longest, so that a slow machine cannot make a later one look like the workload's end. */
-TEST_WITH(a_cycle_longer_than_the_interval_loses_its_memory_once, .variants = caches, .config = "idle_release=2ms") {
+/* The first round is the longest, so that no delay can make a later one look like the workload's end. */
+TEST_WITH(a_cycle_longer_than_the_interval_loses_its_memory_once, .variants = caches,
+          .config = "idle_release=2ms") {
     aclrtStream stream = attachedStream(testVariant());
     request(16 * MiB, stream);
     while (heldBytes() > 0) sleepMilliseconds(1);

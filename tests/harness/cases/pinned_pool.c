@@ -149,13 +149,15 @@ TEST(a_request_beyond_the_hosts_memory_is_refused) {
     aclrtStream stream = attachedStream(PINNED);
     void *refused;
     OK(aclallocFree(allocate(SIZE, stream), stream));
-    FAILS(aclallocMalloc(&refused, (size_t)1 << 46, stream), ACL_ERROR_RT_MEMORY_ALLOCATION, "the host has only");
+    FAILS(aclallocMalloc(&refused, (size_t)1 << 46, stream), ACL_ERROR_RT_MEMORY_ALLOCATION,
+          "the host has only");
     OUT_OF_MEMORY(aclallocMalloc(&refused, SIZE_MAX, stream));
     CHECK_EQ(pinnedBytes(), SIZE);
 }
 
 TEST_WITH(a_devices_shortage_unpins_nothing, .config = "limit=8MiB") {
-    aclrtStream stream = attachedStream(PINNED), pooled = attachedStream(NULL), direct = attachedStream("allocator=direct");
+    aclrtStream stream = attachedStream(PINNED), pooled = attachedStream(NULL);
+    aclrtStream direct = attachedStream("allocator=direct");
     OK(aclallocFree(allocate(SIZE, stream), stream));
     OK(aclallocFree(allocate(8 * MiB, pooled), pooled));
     allocate(8 * MiB, direct);
@@ -218,7 +220,8 @@ TEST(a_forked_child_gets_the_live_blocks_and_no_copy_of_the_cache) {
     inForkedChild(useWhatWasInherited);
 }
 
-TEST_WITH(debug_checks_find_an_overrun_and_spare_what_the_cpu_has_written, .config = "debug=on", .environment = "ACLALLOC_LOG=off") {
+TEST_WITH(debug_checks_find_an_overrun_and_spare_what_the_cpu_has_written, .config = "debug=on",
+          .environment = "ACLALLOC_LOG=off") {
     aclrtStream stream = attachedStream(PINNED);
     Gate *gate = holdStream(stream);
     char *block = allocateWritten(KiB, 7, stream);
@@ -248,6 +251,7 @@ static void uploadAndCheck(size_t number) {
     }
 }
 
-TEST_WITH(threads_upload_and_trim_at_once, .config = "idle_release=1ms", .environment = "FAKE_CUDA_DELAY_US=100") {
+TEST_WITH(threads_upload_and_trim_at_once, .config = "idle_release=1ms",
+          .environment = "FAKE_CUDA_DELAY_US=100") {
     onThreads(4, uploadAndCheck);
 }
