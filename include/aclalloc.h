@@ -42,6 +42,31 @@
 #define ACLALLOC_LOG_TRACE 5
 
 /**
+ * For entering a model: what is allocated is charged to it, and never sleeps. Only graphs' memory does.
+ */
+#define ACLALLOC_MODEL_ACTIVE 0
+
+/**
+ * For entering a model: what is allocated is the model itself, and sleeps when memory is short.
+ */
+#define ACLALLOC_MODEL_LOADING 1
+
+/**
+ * For `aclallocRequestModel`, beside one of those: the thread goes on with other work while the caller waits.
+ */
+#define ACLALLOC_MODEL_ASYNCHRONOUS 2
+
+/**
+ * Likewise: another thread may go on with the caller's work, as with a generator.
+ */
+#define ACLALLOC_MODEL_MAY_CHANGE_THREADS 4
+
+/**
+ * A timeout that never ends.
+ */
+#define ACLALLOC_NO_TIMEOUT -1
+
+/**
  * The device number of host memory that the CPU touches directly.
  */
 #define ACLALLOC_DEVICE_CPU -1
@@ -402,6 +427,74 @@ aclError aclallocGetBlockInfo(aclrtAllocatorBlock block,
                               int32_t *device,
                               aclrtAllocatorAddr *addr,
                               size_t *size);
+
+/**
+ * Wakes a model if need be, keeps it awake and charges this thread's allocations to it, until
+ * `aclallocLeaveModel`. A model is a tag, and `aclallocConfigureTag` has its settings.
+ *
+ * If active models leave no room it waits for its turn, and fails with 107019 after `timeoutMs`. If no waiting
+ * could help, it fails with 207001. A NULL `model` opens a scope that is outside all models, for memory that
+ * they share.
+ *
+ * # Safety
+ * `model` must be NULL or a string. Blocks from `ACLALLOC_MODEL_LOADING` may be touched, and the model's graphs
+ * launched, only while some thread is inside it.
+ */
+aclError aclallocEnterModel(const char *model,
+                            uint32_t flags,
+                            int64_t timeoutMs);
+
+/**
+ * Like `aclallocEnterModel`, if that takes no waiting at all. Otherwise it gives false, and reports nothing.
+ *
+ * # Safety
+ * As there.
+ */
+bool aclallocTryEnterModel(const char *model, uint32_t flags);
+
+/**
+ * Ends this thread's innermost scope, which must be that model's. When the model next sleeps, that is after the
+ * work that the known streams have by now.
+ *
+ * # Safety
+ * `model` must be NULL or a string.
+ */
+aclError aclallocLeaveModel(const char *model);
+
+/**
+ * Wakes a model in the background, as soon as there is room and nobody is waiting. It returns at once.
+ *
+ * # Safety
+ * `model` must be a string.
+ */
+aclError aclallocPrefetchModel(const char *model);
+
+/**
+ * Stores whether some of a model's memory, or a tag's, is asleep on any device.
+ *
+ * # Safety
+ * `model` must be a string, and `isAsleep` valid for writing.
+ */
+aclError aclallocIsModelAsleep(const char *model, bool *isAsleep);
+
+/**
+ * The first half of `aclallocEnterModel`, for a caller who must not block: it takes a place in the queue, and
+ * stores a handle. Once `aclallocAwaitModel` says so, the model is active until the handle is released, and
+ * `aclallocPushScope` charges a thread's allocations to it. Releasing the handle earlier gives up the place.
+ *
+ * # Safety
+ * As for `aclallocEnterModel`, and `handle` must be valid for writing.
+ */
+aclError aclallocRequestModel(uint64_t *handle, const char *model, uint32_t flags, int64_t timeoutMs);
+
+/**
+ * Waits for up to `waitMs` for a request's turn, and stores whether it has come. It fails as
+ * `aclallocEnterModel` does, and the handle must then be released too.
+ *
+ * # Safety
+ * `isActive` must be valid for writing.
+ */
+aclError aclallocAwaitModel(uint64_t handle, uint32_t waitMs, bool *isActive);
 
 /**
  * Stores the allocator of the device's default stream, which is made on first use.
@@ -899,6 +992,16 @@ const char *aclallocGetTagName(size_t index);
  * tag, or else the innermost model. The string lives as long as that of `aclallocGetTagName`.
  */
 const char *aclallocGetScopeTag(void);
+
+/**
+ * A number for what the scopes give to the calling code, or 0 outside any. Unlike the name, it tells one plain
+ * tag's blocks in different models apart. Also stores whether that is a model that is loading, unless
+ * `isLoading` is NULL.
+ *
+ * # Safety
+ * `isLoading` must be NULL or valid for writing.
+ */
+uint32_t aclallocGetScopeNumber(bool *isLoading);
 
 /**
  * Gives the physical memory of a tag, or with NULL of the whole pool, back to the driver and keeps

@@ -22,6 +22,8 @@ impl ErrorCode {
     pub const INVALID_DEVICE: Self = Self(107_001);
     /// A destroyed or made-up stream or event.
     pub const INVALID_HANDLE: Self = Self(107_017);
+    /// A caller's turn did not come in time.
+    pub const WAIT_TIMEOUT: Self = Self(107_019);
     /// Something that the back end cannot do.
     pub const NOT_SUPPORTED: Self = Self(207_000);
     /// Out of memory, or over the limit.

@@ -26,6 +26,7 @@ mod stacks;
 mod sync;
 mod trace;
 
+pub use api::model::{Model, outside_models};
 pub use api::{Allocate, Allocator, Buffer, Device, Event, InFlight, PinnedBytes, Rejected, Stream};
 pub use api::{Block, DescriptorStats, GraphPool, Recording, Stats, TagStats};
 #[cfg(feature = "cudarc")]

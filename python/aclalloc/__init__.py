@@ -8,11 +8,13 @@ import importlib
 import importlib.util
 from types import ModuleType
 
+from ._carry import carry
 from ._control import MemoryInfo, attach, configure, detach, memory_info, reset_peaks, stat, stats, trim
-from ._errors import Error, OutOfMemoryError, UnsupportedRuntimeError
+from ._errors import Error, OutOfMemoryError, TimeoutError, UnsupportedRuntimeError
 from ._insight import check_blocks, dump_snapshot, metrics, snapshot
 from ._library import include_dir, library_path
 from ._memory import CPU, cpu_stream, free, malloc, record_stream
+from ._models import Model, outside_models
 from ._pressure import Shortage, add_pressure_callback, collect_garbage, remove_pressure_callback
 from ._tags import configure_tag, sleep, tag, tags, wake
 
@@ -23,11 +25,14 @@ __all__ = [
     "CPU",
     "Error",
     "MemoryInfo",
+    "Model",
     "OutOfMemoryError",
     "Shortage",
+    "TimeoutError",
     "UnsupportedRuntimeError",
     "add_pressure_callback",
     "attach",
+    "carry",
     "check_blocks",
     "collect_garbage",
     "configure",
@@ -41,6 +46,7 @@ __all__ = [
     "malloc",
     "memory_info",
     "metrics",
+    "outside_models",
     "record_stream",
     "remove_pressure_callback",
     "reset_peaks",

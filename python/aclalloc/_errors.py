@@ -1,7 +1,10 @@
 """The package's exceptions."""
 
+import builtins
+
 INVALID_PARAM = 100000
 INVALID_DEVICE = 107001
+WAIT_TIMEOUT = 107019
 NOT_SUPPORTED = 207000
 OUT_OF_MEMORY = 207001
 NO_DEVICE = 207004
@@ -24,6 +27,15 @@ class OutOfMemoryError(Error):
     __module__ = "aclalloc"
 
     def __init__(self, message: str, code: int = OUT_OF_MEMORY) -> None:
+        super().__init__(message, code)
+
+
+class TimeoutError(Error, builtins.TimeoutError):
+    """A caller's turn in a model did not come in time."""
+
+    __module__ = "aclalloc"
+
+    def __init__(self, message: str, code: int = WAIT_TIMEOUT) -> None:
         super().__init__(message, code)
 
 

@@ -15,16 +15,15 @@ from ._library import checked, function
 
 _follow = checked("aclallocFollowFrames")
 _follow_only_own = checked("aclallocFollowOnlyOwnFrames")
-_open = checked("aclallocOpenFrameScope")
 
-tags_by_frame: dict[int, dict[int, bytes | None]] = {}
-"""The open scopes: by their frame's `id`, and then by their number."""
+tags_by_frame: dict[int, dict[int, int]] = {}
+"""The numbers of the tags that the open scopes began with: by their frame's `id`, and then by the scope's number."""
 
 
 class FrameScopes:
-    """The scopes of one tag in some frames. The library reads those frames, so this keeps them alive."""
+    """One scope in some frames. The library reads those frames, so this keeps them alive."""
 
-    def __init__(self, tag: bytes | None, frames: list[FrameType]) -> None:
+    def __init__(self, open_scope: Callable[..., None], scope: bytes | int, frames: list[FrameType]) -> None:
         scopes: list[tuple[int, FrameType, c_void_p]] = []
         self._scopes = scopes
         close_scope, known = function("aclallocCloseFrameScope"), tags_by_frame
@@ -46,9 +45,9 @@ class FrameScopes:
             # At the prompt each statement has a frame of its own, so the thread stands in.
             is_prompt = frame.f_back is None and frame.f_code.co_filename.startswith("<stdin")
             place = c_void_p(get_thread()()) if is_prompt else place_of(frame)
-            _open(byref(number), addressof(place), tag)
+            open_scope(byref(number), addressof(place), scope)
             scopes.append((number.value, frame, place))
-            known.setdefault(id(frame), {})[number.value] = tag
+            known.setdefault(id(frame), {})[number.value] = function("aclallocGetScopeNumber")(None)
 
     def close(self) -> None:
         self._close()
@@ -67,7 +66,7 @@ class FrameScopes:
             self._close()
 
 
-def open_tags() -> set[bytes | None]:
+def open_tags() -> set[int]:
     """The tags of the scopes that any frame has open, running or not."""
     return {tag for tags in tags_by_frame.copy().values() for tag in tags.copy().values()}
 

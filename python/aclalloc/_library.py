@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from . import _objects, _stacks
-from ._errors import NO_DEVICE, NOT_SUPPORTED, OUT_OF_MEMORY, Error, OutOfMemoryError
+from ._errors import (
+    NO_DEVICE,
+    NOT_SUPPORTED,
+    OUT_OF_MEMORY,
+    WAIT_TIMEOUT,
+    Error,
+    OutOfMemoryError,
+    TimeoutError,
+)
 from ._objects import CPU, PER_THREAD_STREAM, Device, Stream
 from ._prototypes import PROTOTYPES
 from ._wording import in_python_terms
@@ -115,7 +123,7 @@ def last_error(code: int) -> Error:
     """The exception for the call that has just failed on this thread."""
     sentence = function("aclallocTakeLastError")(None)
     message = in_python_terms(sentence.decode(errors="replace")) if sentence else f"error {code}"
-    return OutOfMemoryError(message) if code == OUT_OF_MEMORY else Error(message, code)
+    return {OUT_OF_MEMORY: OutOfMemoryError, WAIT_TIMEOUT: TimeoutError}.get(code, Error)(message, code)
 
 
 def lacks_gpu() -> bool:

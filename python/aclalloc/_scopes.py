@@ -5,6 +5,7 @@ import sys
 import types
 from collections.abc import Callable
 
+from ._carry import follow_to_thread
 from ._decorate import Function, decorate
 from ._errors import Error
 from ._frames import FrameScopes, tags_by_frame
@@ -13,11 +14,31 @@ from ._owners import is_plain_with, owners
 
 _push_tag = checked("aclallocPushTag")
 _pop_tag = checked("aclallocPopTag")
+_open_in_frame = checked("aclallocOpenFrameScope")
 
-names: set[str] = set()
-"""The tags that have had a scope."""
+_MOST_NAMES = 4096
+
+_names: set[str] = set()
 watchers: list[Callable[[], None]] = []
 """Each is called inside every scope, when that has just opened."""
+
+
+def may_have_given(name: str) -> bool:
+    """Whether the tag has had a scope. Beyond some thousands, they are no longer told apart."""
+    return name in _names or len(_names) >= _MOST_NAMES
+
+
+def announce(name: str, close: Callable[[], None]) -> None:
+    """To be called inside a scope that has just opened. It is closed again if a watcher fails."""
+    if len(_names) < _MOST_NAMES:
+        _names.add(name)
+    try:
+        follow_to_thread()
+        for watcher in watchers:
+            watcher()
+    except BaseException:
+        close()
+        raise
 
 
 class Scope:
@@ -38,14 +59,10 @@ class Scope:
             self._close = _pop_tag
         else:
             frames = owners(frame, tags_by_frame)
-            self._close = FrameScopes(name, [self._body, *frames] if self._body else frames).close
-        names.add(self._name)
-        try:
-            for watcher in watchers:
-                watcher()
-        except BaseException:
-            self.__exit__()
-            raise
+            self._close = FrameScopes(
+                _open_in_frame, name, [self._body, *frames] if self._body else frames
+            ).close
+        announce(self._name, self.__exit__)
 
     def __exit__(self, *_exception: object) -> None:
         close, self._close = self._close, None

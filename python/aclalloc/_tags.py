@@ -23,7 +23,7 @@ def tag(name: str, /, **settings: Setting) -> Scope:
     """Gives a tag to what a `with` block or a decorated function allocates, and whatever that calls.
 
     While the block is suspended, at an `await` or a `yield`, other code is not charged. Nor are the
-    tasks and threads that it starts. `settings` go to `configure_tag`, and outlast the block.
+    tasks and threads that it starts, except for `asyncio.to_thread` and PyTorch's backward pass. `settings` go to `configure_tag`, and outlast the block.
     """
     if not isinstance(name, str):
         raise TypeError(f'tag must be a string, as in aclalloc.tag("weights"), not {type(name).__name__}')
@@ -31,7 +31,7 @@ def tag(name: str, /, **settings: Setting) -> Scope:
 
 
 def configure_tag(tag: str, settings: str = "", /, **more: Setting) -> None:
-    """Changes a tag's `budget`, `reserve` or `vmm`, as in `configure_tag("cache", budget="2GiB")`."""
+    """Changes a tag's `budget`, `reserve` or `vmm`, or a model's settings, as in `configure_tag("cache", budget="2GiB")`."""
     _configure_tag(as_text(tag, "tag"), settings_text(settings, more))
 
 

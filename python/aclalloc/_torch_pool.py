@@ -10,6 +10,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable
+from ctypes import byref, c_bool
 from typing import Any
 
 from . import _frames, _scopes, _tags
@@ -38,7 +39,7 @@ class _Use:
     """None if it is not one of ours."""
     graph: Any
     """The graph whose capture it began in. Any later capture keeps its own pool."""
-    routed: dict[bytes, Any] = dataclasses.field(default_factory=dict)
+    routed: dict[int, Any] = dataclasses.field(default_factory=dict)
 
 
 class _Router:
@@ -69,6 +70,8 @@ class _Router:
     def _begin(self, device: int, pool_id: PoolId) -> None:
         pool = self._pools.get(pool_id)
         graph = None if pool is None else self._capturing_graph()
+        if pool is not None:
+            self._refuse_loading_without_routes()
         self._begin_route(device, pool_id)
         self._uses.append(_Use(threading.get_ident(), device, pool_id, pool, graph))
         self._route(_frames.open_tags)
@@ -85,19 +88,28 @@ class _Router:
         self._route(_frames.open_tags)
 
     def _route_tag_in_scope(self) -> None:
-        if self._uses:
+        if any(use.pool is not None and use.thread == threading.get_ident() for use in self._uses[:]):
+            self._refuse_loading_without_routes()
             self._route(set)
 
-    def _route(self, other_tags: Callable[[], set[bytes | None]]) -> None:
+    def _refuse_loading_without_routes(self) -> None:
+        is_loading = c_bool()
+        function("aclallocGetScopeNumber")(byref(is_loading))
+        if is_loading and isinstance(obstacle := route_or_obstacle(self._torch), str):
+            raise Error(
+                f"a model cannot load into a mem_pool(), whose other tensors would sleep with it; {obstacle}",
+                NOT_SUPPORTED,
+            )
+
+    def _route(self, other_tags: Callable[[], set[int]]) -> None:
         """PyTorch takes the newest route that fits, so only a device's innermost use may get more."""
         thread = threading.get_ident()
         for use in {use.device: use for use in self._uses[:] if use.thread == thread}.values():
             if use.pool is not None:
-                for tag in {function("aclallocGetScopeTag")(), *other_tags()} - use.routed.keys():
-                    if tag is not None:
-                        self._add_route(use, tag)
+                for tag in {function("aclallocGetScopeNumber")(None), *other_tags()} - {0, *use.routed}:
+                    self._add_route(use, tag)
 
-    def _add_route(self, use: _Use, tag: bytes) -> None:
+    def _add_route(self, use: _Use, tag: int) -> None:
         route = route_or_obstacle(self._torch)
         if isinstance(route, str):
             return
@@ -118,7 +130,7 @@ class _Router:
 
     def _refuse_shared_segments(self, tag: str, device: int) -> None:
         # A tag that only streams give is safe, since PyTorch keeps their segments apart.
-        if tag not in _scopes.names:
+        if not _scopes.may_have_given(tag):
             return
         segments = self._torch.cuda.memory_snapshot()
         shared = {segment["address"] for segment in segments if segment["segment_pool_id"] in self._ids}

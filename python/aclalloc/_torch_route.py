@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from ctypes import c_bool, c_char_p, c_int, c_ulonglong, c_void_p
+from ctypes import c_bool, c_int, c_uint32, c_ulonglong, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ from . import _shim
 from ._errors import UnsupportedRuntimeError
 from ._library import address_of
 
-Route = Callable[[int, int, int, bytes, bool], bool]
-"""Takes the device, the two numbers of the pool, the tag, and whether to leave capturing streams alone."""
+Route = Callable[[int, int, int, int, bool], bool]
+"""Takes the device, the two numbers of the pool, the tag's number, and whether to leave capturing streams alone."""
 
 _CURRENT_ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 # The pluggable allocator has the same virtual functions, and exports them. The name vouches for the type.
@@ -30,7 +30,7 @@ def route_or_obstacle(torch: Any) -> Route | str:
         route = _shim.load("torch_route.cpp", ["-std=c++17"]).aclalloc_route
     except UnsupportedRuntimeError as error:
         return str(error)
-    route.restype, route.argtypes = c_bool, [c_void_p, c_int, c_ulonglong, c_ulonglong, c_char_p, c_bool]
+    route.restype, route.argtypes = c_bool, [c_void_p, c_int, c_ulonglong, c_ulonglong, c_uint32, c_bool]
     return functools.partial(route, functions)
 
 
@@ -45,7 +45,7 @@ def _functions(libraries: Path) -> "ctypes.Array[c_void_p]":
     except (OSError, AttributeError, ValueError) as error:
         raise UnsupportedRuntimeError(f"this PyTorch's allocator is unknown to aclalloc: {error}") from None
     begin = ctypes.cast(allocator, ctypes.POINTER(ctypes.POINTER(c_void_p)))[0][slot]
-    return (c_void_p * 4)(allocator, begin, address_of("aclallocGetScopeTag"), is_capturing)
+    return (c_void_p * 4)(allocator, begin, address_of("aclallocTorchGetScope"), is_capturing)
 
 
 def _address(function: Any) -> int | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import (
     _torch_allocator,
+    _torch_backward,
     _torch_captures,
     _torch_pluggable,
     _torch_pool,
@@ -62,6 +63,7 @@ def _install() -> None:
             _is_pluggable, obstacle = True, error
         _torch_streams.watch(torch)
         _torch_captures.watch(torch)
+        _torch_backward.watch(torch)
         _torch_settings.apply_at_start(torch)
         _show_limit(torch)
         _is_installed = True

@@ -21,6 +21,7 @@ mod graph_pool;
 mod host_function;
 mod in_flight;
 mod memory;
+pub(crate) mod model;
 mod pinned;
 mod recording;
 mod registration;

@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::naming;
 use super::tag::frames::{self, Place};
@@ -26,6 +27,8 @@ thread_local! {
 /// Keeps a model awake for as long as it lives.
 pub(crate) trait Stay: Send + Sync {
     fn number(&self) -> u64;
+    /// Whether it has begun, after waiting for so long at most.
+    fn await_turn(&self, at_most: Duration) -> Result<bool>;
 }
 
 /// Its last copy may make driver calls as it is dropped, so no lock may be held then.
@@ -93,6 +96,11 @@ impl Scope {
 
     pub(crate) fn stays(&self) -> Vec<u64> {
         self.stays.iter().map(|stay| stay.number()).collect()
+    }
+
+    /// Whether it may be opened, after waiting for so long at most.
+    pub(crate) fn await_turn(&self, at_most: Duration) -> Result<bool> {
+        self.stays.iter().try_fold(true, |has_begun, stay| Ok(has_begun && stay.await_turn(at_most)?))
     }
 
     /// Makes it this thread's innermost, until [`pop`].
@@ -181,6 +189,12 @@ impl TagId {
         let parts = resolve().parts;
         if parts.model == Self::NONE { self } else { Blend { role: Role::Graph, ..parts }.tag() }
     }
+}
+
+/// Whether a block of the calling code could sleep with a model, if only as part of a graph.
+pub(crate) fn may_sleep(is_capturing: impl FnOnce() -> bool) -> bool {
+    let Blend { model, role, .. } = resolve().parts;
+    model != TagId::NONE && (role == Role::Loaded || is_capturing())
 }
 
 /// The innermost model around the calling code.

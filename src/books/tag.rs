@@ -93,6 +93,16 @@ impl TagId {
         self.wholes().next().and_then(|whole| NAMES.with(|names| names.name_of(whole)))
     }
 
+    /// For a message.
+    pub(crate) fn described(self) -> String {
+        let named = |kind, tag: Self| tag.name().map(|name| format!("{kind} {name:?}"));
+        let parts = match self.blend() {
+            Some(Blend { plain, model, .. }) => [named("tag", plain), named("model", model)],
+            None => [named("tag", self).or(Some("the untagged memory".into())), None],
+        };
+        Vec::from_iter(parts.into_iter().flatten()).join(" of ")
+    }
+
     /// A blend has none of its own, and takes only its kind of memory from its wholes.
     pub(crate) fn settings(self) -> TagSettings {
         if self.blend().is_none() {

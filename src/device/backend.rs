@@ -184,7 +184,15 @@ pub(crate) trait Transfers {
         value: u64,
         stream: RawStream,
     ) -> Result<()>;
-    /// Waits for the copies without a stream that a failure may have left running.
+    /// Like `copy` without a stream, but the copy may run until `finish_copies`.
+    ///
+    /// # Safety
+    /// As for `copy`.
+    unsafe fn start_copy(&self, transfer: Transfer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(transfer, None) }
+    }
+    /// Waits for the copies without a stream that were only started, or that a failure may have left running.
     fn finish_copies(&self) -> Result<()> {
         Ok(())
     }

@@ -30,6 +30,11 @@ pub(crate) fn is_helper() -> bool {
     IS_HELPER.get()
 }
 
+/// For one of them that does what a caller is waiting for, and so may wait as that caller would.
+pub(crate) fn act_for_callers() {
+    IS_HELPER.set(false);
+}
+
 /// Starts a thread that pauses and calls `step` in turn, until that gives no further pause or the
 /// process ends. The back end must have been chosen. False if no thread can be had.
 pub(crate) fn repeat(

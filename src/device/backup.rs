@@ -1,47 +1,79 @@
 //! A copy of some device memory, kept in the host's.
-//!
-//! It is not pinned. Pinning takes longer than the copies that it speeds up, and the driver waits for
-//! every stream before it lets pinned memory go.
 
 use std::cell::Cell;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::{Address, Device, Transfer, host_room};
-use crate::error::{Error, Result};
+use super::{Address, Device, Transfer};
+use crate::error::Result;
 use crate::placement::overlap;
 
-pub(crate) struct Backup {
+/// Short enough to reuse the host memory of backups of other sizes, and long enough for a copy's full speed.
+pub(crate) const PART_LEN: usize = 32 << 20;
+
+/// Host memory that is its holder's alone, and that one copy can reach.
+pub(crate) trait HostBytes {
+    fn start(&self) -> Address;
+}
+
+pub(crate) struct Backup<Bytes> {
     device: Device,
-    ranges: Vec<Range<Address>>,
-    /// Its capacity holds the ranges' bytes, one after the other, from `start` on.
-    bytes: Vec<MaybeUninit<u8>>,
-    start: Address,
-    /// Whether a copy that has failed may still be running.
+    parts: Vec<(Range<Address>, Bytes)>,
+    /// Whether a copy may be running.
     is_unsettled: Cell<bool>,
 }
 
-impl Backup {
+impl<Bytes: HostBytes> Backup<Bytes> {
     /// The ranges must be mapped, with no work pending. Waits for the copies, so no lock may be held.
-    pub(crate) fn save(device: Device, ranges: Vec<Range<Address>>) -> Result<Self> {
-        let (len, mut bytes) = (ranges.iter().map(Range::len).sum(), Vec::new());
-        if host_room::available().is_some_and(|available| len > available)
-            || bytes.try_reserve_exact(len).is_err()
-        {
-            return Err(Error::out_of_memory(format!("the host has no room for {len} sleeping bytes")));
+    pub(crate) fn save(
+        device: Device,
+        ranges: &[Range<Address>],
+        obtain: impl Fn(usize) -> Result<Bytes>,
+    ) -> Result<Self> {
+        let cut = |range: &Range<Address>| {
+            let end = range.end;
+            range.clone().step_by(PART_LEN).map(move |start| start..end.min(start + PART_LEN))
+        };
+        let parts = ranges.iter().flat_map(cut).map(|part| obtain(part.len()).map(|bytes| (part, bytes)));
+        let backup = Self { device, parts: parts.collect::<Result<_>>()?, is_unsettled: Cell::new(false) };
+        for (part, bytes) in &backup.parts {
+            backup.start(Transfer::linear(bytes.start(), part.start, part.len()))?;
         }
-        let start = bytes.as_mut_ptr() as Address;
-        let backup = Self { device, ranges, bytes, start, is_unsettled: Cell::new(false) };
-        let save = |on_device, saved, len| Transfer::linear(saved, on_device, len);
-        backup.copy(std::slice::from_ref(&(0..usize::MAX)), save).map(|()| backup)
+        backup.settle().map(|()| backup)
     }
 
-    /// Puts back the bytes that lie in the `mapped` runs.
-    pub(crate) fn restore(&self, mapped: &[Range<Address>]) -> Result<()> {
-        self.copy(mapped, Transfer::linear)
+    /// Starts to put back the bytes that lie in the `mapped` runs, and returns how many. `settle` must follow.
+    pub(crate) fn start_restoring(&self, mapped: &[Range<Address>]) -> Result<usize> {
+        let mut restored = 0;
+        for (part, bytes) in &self.parts {
+            for wanted in mapped.iter().map(|run| overlap(run, part)).filter(|wanted| !wanted.is_empty()) {
+                let saved = bytes.start() + (wanted.start - part.start);
+                self.start(Transfer::linear(wanted.start, saved, wanted.len()))?;
+                restored += wanted.len();
+            }
+        }
+        Ok(restored)
     }
 
-    /// Makes sure that no copy is running, after which the ranges may be unmapped.
+    fn start(&self, transfer: Transfer) -> Result<()> {
+        self.is_unsettled.set(true);
+        // SAFETY: the caller vouches for the device's range until `settle`, and the host's bytes are ours alone.
+        unsafe { self.device.start_copy(transfer) }
+    }
+}
+
+impl<Bytes> Backup<Bytes> {
+    pub(crate) fn len(&self) -> usize {
+        self.parts.iter().map(|(part, _)| part.len()).sum()
+    }
+
+    /// Gives up the parts that lie outside these runs.
+    pub(crate) fn keep_only(&mut self, runs: &[Range<Address>]) {
+        if !self.is_unsettled.get() {
+            self.parts.retain(|(part, _)| runs.iter().any(|run| !overlap(run, part).is_empty()));
+        }
+    }
+
+    /// Makes sure that no copy is running, after which the ranges may be used or unmapped.
     pub(crate) fn settle(&self) -> Result<()> {
         if self.is_unsettled.get() {
             self.device.finish_copies()?;
@@ -49,30 +81,13 @@ impl Backup {
         }
         Ok(())
     }
-
-    fn copy(
-        &self,
-        wanted: &[Range<Address>],
-        transfer: impl Fn(Address, Address, usize) -> Transfer,
-    ) -> Result<()> {
-        let mut saved = self.start;
-        for range in &self.ranges {
-            for part in wanted.iter().map(|run| overlap(run, range)).filter(|part| !part.is_empty()) {
-                let transfer = transfer(part.start, saved + (part.start - range.start), part.len());
-                // SAFETY: the caller vouches for the range, and the host's bytes are ours alone.
-                unsafe { self.device.copy(transfer, None) }.inspect_err(|_| self.is_unsettled.set(true))?;
-            }
-            saved += range.len();
-        }
-        Ok(())
-    }
 }
 
-impl Drop for Backup {
+impl<Bytes> Drop for Backup<Bytes> {
     fn drop(&mut self) {
         if self.settle().is_err() {
             // A copy may still be writing there.
-            std::mem::forget(std::mem::take(&mut self.bytes));
+            std::mem::forget(std::mem::take(&mut self.parts));
         }
     }
 }

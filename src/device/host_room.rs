@@ -33,7 +33,7 @@ const HIERARCHIES: [Hierarchy; 2] = [
 
 /// What the kernel could give without killing anything, in the machine and in the process's container, if
 /// it says.
-pub(super) fn available() -> Option<usize> {
+pub(crate) fn available() -> Option<usize> {
     available_under(Path::new("/"))
 }
 

@@ -2,13 +2,13 @@
 
 mod backend;
 pub(crate) mod background;
-mod backup;
+pub(crate) mod backup;
 mod counters;
 mod cuda;
 mod default_stream;
 mod export;
 mod host;
-mod host_room;
+pub(crate) mod host_room;
 mod info;
 mod lookout;
 pub(crate) mod pattern;
@@ -19,13 +19,13 @@ mod scope;
 mod select;
 #[cfg(feature = "cli")]
 pub(crate) mod simulated;
+pub(crate) mod sleepers;
 #[cfg(test)]
 mod tests;
 mod unfreed;
 mod values;
 
 pub(crate) use backend::*;
-pub(crate) use backup::Backup;
 pub(crate) use default_stream::default_stream;
 pub(crate) use export::*;
 pub use info::{BackendInfo, DeviceInfo, backend_info};

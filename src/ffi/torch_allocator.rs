@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::api::dispatch::torch;
+use crate::books::tag::TagId;
 use crate::books::{Books, Deferred};
 use crate::device::{RawStream, get_gpu};
 use crate::error::Error;
@@ -120,6 +121,29 @@ pub unsafe extern "C" fn aclallocTorchMallocSegment(
         || torch::allocate_lasting_segment(size, device, stream as usize, home).map_err(quiet_if_short);
     // SAFETY: the caller guarantees NULL or a writable place.
     guard("aclallocTorchMallocSegment", || unsafe { store_or_null(ptr, "ptr", allocate) })
+}
+
+/// Stores a number for the scopes around a request on this stream, or 0 outside any. Blocks with different
+/// numbers must not share a segment. It fails if the scopes' memory is asleep.
+///
+/// # Safety
+/// `number` must be NULL or valid for writing. The stream is trusted to be alive during the call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn aclallocTorchGetScope(
+    number: *mut u32,
+    device: c_int,
+    stream: aclrtStream,
+) -> aclError {
+    let look = || {
+        let tag =
+            torch::in_own_scope(torch::on_gpu(device, stream as usize)?, || Ok(TagId::NONE.unless_scoped()))?;
+        match tag != TagId::NONE && Pool::of(get_gpu(device)?).is_section_asleep(tag) {
+            true => Err(Error::invalid(format!("{} is asleep; wake it first", tag.described()))),
+            false => Ok(tag.0),
+        }
+    };
+    // SAFETY: the caller guarantees NULL or a writable place.
+    guard("aclallocTorchGetScope", || unsafe { store(number, "number", look) })
 }
 
 fn quiet_if_short(error: Error) -> Error {

@@ -24,6 +24,8 @@ const MAX_STRANGERS: usize = 256;
 
 static STREAMS: PerDevice<[Mutex<Streams>; Runtime::ALL.len()]> = PerDevice::new();
 
+type RuntimeWork = (Vec<Arc<Promise>>, Vec<Arc<Fence>>);
+
 #[derive(Default)]
 struct Streams {
     /// The adapter's word for the runtime's own streams.
@@ -128,6 +130,22 @@ pub(crate) fn fences_since(
         fences.push(None, device_fence(device, stamp, Urgency::WhenShort));
     }
     Ok(Some(fences))
+}
+
+/// The runtime's streams that have promises, and fences behind the work from before `stamp` on all its others.
+/// `None` while one of those is capturing.
+pub(crate) fn members_and_other_work(
+    runtime: Runtime,
+    device: Device,
+    stamp: Stamp,
+) -> Result<Option<RuntimeWork>> {
+    let mut streams = of(runtime, device).lock();
+    streams.drop_ended();
+    let Some(mut fences) = streams.fence_spares(device, stamp)?.map(<[_]>::to_vec) else { return Ok(None) };
+    if streams.uses_per_thread_streams || !streams.strangers.is_empty() {
+        fences.push(device_fence(device, stamp, Urgency::WhenShort));
+    }
+    Ok(Some((streams.members.clone(), fences)))
 }
 
 /// About how many events `fences_since` would record. It fences all the streams together.

@@ -127,6 +127,13 @@ impl Commons {
         self.obstacles(0..usize::MAX, reach)
     }
 
+    /// Those of the ranges that were given up before `stamp`.
+    pub(super) fn obstacles_before(&self, stamp: Stamp) -> impl Iterator<Item = &Arc<Fence>> {
+        let marks = self.ranges.iter().map(|(_, mark)| mark);
+        let older = marks.filter(move |mark| matches!(mark, Mark::Fenced(.., at) if *at < stamp));
+        older.flat_map(|mark| mark.obstacles(Reach::Done))
+    }
+
     /// The fences that keep parts of `range` out of reach, each once.
     pub(super) fn obstacles(&self, range: Range, reach: Reach) -> Vec<Arc<Fence>> {
         let mut fences: Vec<_> =

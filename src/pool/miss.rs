@@ -56,9 +56,7 @@ impl<'a> Miss<'a> {
         let member = tenant.and_then(|tenant| pool.heaps.position(request.heap.section, tenant));
         let member = member.expect("a claimed heap is in the directory");
         if pool.sections[request.heap.section].is_asleep {
-            let whose =
-                request.heap.tag.name().map_or("the untagged memory".into(), |name| format!("tag {name:?}"));
-            return Err(Error::invalid(format!("{whose} is asleep; wake it first")));
+            return Err(Error::invalid(format!("{} is asleep; wake it first", request.heap.tag.described())));
         }
         let usage = books.ledger.usage();
         let (len, page) = (request.size.next_multiple_of(ALIGNMENT), books.page);

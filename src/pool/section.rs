@@ -11,21 +11,33 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::class::Class;
 use super::commons::Commons;
 use super::heap::ViewUse;
+use super::pinned::Piece;
 use super::source::pages::Layout;
 use crate::books::account::Account;
 use crate::books::tag::TagId;
 use crate::config;
-use crate::device::Backup;
+use crate::device::backup::Backup;
+use crate::device::sleepers::Notice;
 use crate::placement::{Range, RangeMap};
 use crate::sync::Mutex;
 use crate::trace::annotations;
 
+/// What a section keeps on the host.
+#[derive(Default)]
+pub(super) struct Bed {
+    pub(super) slumber: Option<Slumber>,
+    /// While it sleeps, unless its bytes were discarded. A read-only model's stays.
+    pub(super) backup: Option<Backup<Piece>>,
+    /// The edition of the read-only model that the backup holds.
+    pub(super) edition: Option<u64>,
+}
+
 /// What a sleeping section needs in order to wake.
 pub(super) struct Slumber {
     pub(super) layout: Layout,
-    pub(super) backup: Option<Backup>,
     /// So that no view is closed while parts of it are unmapped.
     pub(super) _views: Vec<ViewUse>,
+    pub(super) _notice: Notice,
 }
 
 pub(super) struct Section {
@@ -43,12 +55,12 @@ pub(super) struct Section {
     /// Whether its size counts as the tag's reserved bytes, which it does not while asleep.
     pub(super) is_counted: bool,
     /// Locked, before the pool, by whoever puts the section to sleep or wakes it.
-    pub(super) slumber: Arc<Mutex<Option<Slumber>>>,
+    pub(super) bed: Arc<Mutex<Bed>>,
 }
 
 impl Section {
     pub(super) fn new(tag: TagId, account: Option<&'static Account>) -> Self {
-        let (commons, held, territory, slumber) = Default::default();
+        let (commons, held, territory, bed) = Default::default();
         Self {
             tag,
             account,
@@ -58,7 +70,7 @@ impl Section {
             is_paged: false,
             is_asleep: false,
             is_counted: true,
-            slumber,
+            bed,
         }
     }
 

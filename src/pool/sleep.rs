@@ -2,30 +2,27 @@
 //!
 //! # Invariant
 //!
-//! A section has a [`Slumber`] from the moment that its bytes are safe, or may be lost, until they
+//! A section has a `Slumber` from the moment that its bytes are safe, or may be lost, until they
 //! are back. Each step between can be repeated, so whichever driver call fails, both sleeping and
 //! waking can be tried again.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Pool;
-use super::class::Class;
-use super::commons::Reach;
-use super::heap::{Heap, ViewUse};
-use super::section::Slumber;
+use super::closing::SleepWait;
+use super::pinned::{self, Piece};
+use super::section::{Bed, Section};
 use super::source::pages::Layout;
-use super::state::State;
+use crate::books::account::Swaps;
+use crate::books::ledger::{device_is_full, over_limit};
 use crate::books::tag::TagId;
-use crate::books::{Books, Deferred};
-use crate::device::{self, Backup};
+use crate::device::backup::{Backup, PART_LEN};
+use crate::device::host_room;
 use crate::error::{Error, Result};
-use crate::order::{Fence, graphs, uses, whole_device};
-use crate::placement::{Range, RangeMap};
+use crate::placement::Range;
 use crate::sync::{Mutex, MutexGuard};
-
-/// A shorter free range is saved with its neighbours, to spare a copy of their own.
-const LEAST_GAP: usize = 256 << 10;
 
 /// What becomes of a sleeping tag's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,274 +33,259 @@ pub enum Contents {
     Discard,
 }
 
-/// The work that a sleep waits for.
+/// Which sections a sleep or a wake is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SleepWait {
-    AllStreams,
-    /// Those that the blocks were allocated or recorded on.
-    OwnStreams,
+pub(crate) enum Sleepers {
+    All,
+    /// All that count for it.
+    Tag(TagId),
+    /// Those that sleep with a model that nobody is inside.
+    Model(TagId),
 }
 
-type Turn<'a> = (usize, MutexGuard<'a, Option<Slumber>>);
+/// How sections go to sleep.
+#[derive(Clone, Copy)]
+pub(crate) struct Bedtime<'a> {
+    pub(crate) sleepers: Sleepers,
+    pub(crate) contents: Contents,
+    pub(crate) wait: SleepWait<'a>,
+}
+
+/// A section, by its position and its tag.
+type Place = (usize, TagId);
+type Turn<'a> = (Place, MutexGuard<'a, Bed>);
+
+impl Sleepers {
+    pub(crate) fn include(self, tag: TagId) -> bool {
+        match self {
+            Self::All => true,
+            Self::Tag(wanted) => tag.wholes().any(|whole| whole == wanted),
+            Self::Model(wanted) => tag.sleeps_with() == Some(wanted),
+        }
+    }
+}
 
 impl Pool {
-    /// Puts the tag's section to sleep, or without a tag all of them. No lock may be held.
-    pub(crate) fn sleep(&self, tag: Option<TagId>, contents: Contents, wait: SleepWait) -> Result<()> {
-        tag.inspect(|&tag| self.open_section(tag));
-        let slots = self.slumbers(tag);
-        let mut turns: Vec<Turn> = slots.iter().map(|(at, slot)| (*at, slot.lock())).collect();
-        let awake: Vec<_> =
-            turns.iter().filter(|(_, slumber)| slumber.is_none()).map(|(at, _)| *at).collect();
-        let mut slumbers = self.prepare(&awake, contents, wait).inspect_err(|_| {
-            let mut state = self.state.lock();
-            awake.iter().for_each(|&at| state.set_asleep(at, false));
-        })?;
-        let mut fresh: Vec<_> = turns.extract_if(.., |(_, slumber)| slumber.is_none()).collect();
-        fresh.iter_mut().zip(slumbers.drain(..)).for_each(|((_, slot), slumber)| **slot = Some(slumber));
-        self.put_down(&turns).and_then(|()| self.put_down(&fresh)).inspect_err(|_| {
+    /// No lock may be held.
+    pub(crate) fn sleep(&self, bedtime: Bedtime) -> Result<()> {
+        if let Sleepers::Tag(tag) = bedtime.sleepers {
+            self.open_section(tag);
+        }
+        self.forget_freed_sleepers();
+        // A model sleeps as far as it can, since nobody has asked for all of it.
+        let is_chosen = matches!(bedtime.wait, SleepWait::SinceLeft(..));
+        let beds =
+            self.beds(|section| bedtime.sleepers.include(section.tag) && (section.is_paged || !is_chosen));
+        let (asleep, mut fresh): (Vec<Turn>, Vec<Turn>) =
+            beds.iter().map(|(place, bed)| (*place, bed.lock())).partition(|(_, bed)| bed.slumber.is_some());
+        self.prepare(&mut fresh, bedtime).inspect_err(|_| self.open(&mut fresh))?;
+        self.put_down(&asleep).and_then(|()| self.put_down(&fresh)).inspect_err(|_| {
             // The caller reports the failure that led here. What does not wake now stays asleep.
             let _ = self.bring_up(&mut fresh);
-        })
+        })?;
+        self.count_once(&fresh, |swaps| &swaps.sleeps);
+        Ok(())
     }
 
     /// No lock may be held.
-    pub(crate) fn wake(&self, tag: Option<TagId>) -> Result<()> {
-        let slots = self.slumbers(tag);
-        let turns = slots.iter().map(|(at, slot)| (*at, slot.lock()));
-        let mut asleep: Vec<Turn> = turns.filter(|(_, slumber)| slumber.is_some()).collect();
-        self.put_down(&asleep)?;
-        for (at, slot) in &mut asleep {
-            slot.iter_mut()
-                .try_for_each(|slumber| self.state.lock().forget_freed(self.books.page, *at, slumber))?;
-        }
+    pub(crate) fn wake(&self, sleepers: Sleepers) -> Result<()> {
+        let beds = self.beds(|section| sleepers.include(section.tag));
+        let turns = beds.iter().map(|(place, bed)| (*place, bed.lock()));
+        let mut asleep: Vec<Turn> = turns.filter(|(_, bed)| bed.slumber.is_some()).collect();
+        asleep.iter_mut().try_for_each(|turn| self.forget_freed(turn))?;
+        self.check_room(layouts(&asleep).flat_map(|layout| &layout.homes).map(Range::len).sum())?;
         // The caller reports the failure that led here.
         self.bring_up(&mut asleep).inspect_err(|_| drop(self.put_down(&asleep)))
     }
 
     /// The memory that waking takes.
-    pub(crate) fn asleep_bytes(&self, tag: Option<TagId>) -> usize {
+    pub(crate) fn asleep_bytes(&self, sleepers: Sleepers) -> usize {
         let state = self.state.lock();
-        let asleep = state
+        state
             .sections
             .iter()
-            .filter(|section| section.is_asleep && tag.is_none_or(|tag| tag == section.tag));
-        asleep.map(|section| section.size()).sum()
+            .filter(|each| each.is_asleep && sleepers.include(each.tag))
+            .map(Section::size)
+            .sum()
+    }
+
+    pub(crate) fn is_any_asleep(&self, sleepers: Sleepers) -> bool {
+        self.state.lock().sections.iter().any(|each| each.is_asleep && sleepers.include(each.tag))
+    }
+
+    pub(crate) fn is_section_asleep(&self, tag: TagId) -> bool {
+        self.state.lock().sections.iter().any(|each| each.is_asleep && each.tag == tag)
+    }
+
+    /// For each model, the memory that its sleep would release.
+    pub(crate) fn bytes_of_models(&self) -> BTreeMap<TagId, usize> {
+        let (state, mut bytes) = (self.state.lock(), BTreeMap::new());
+        for section in
+            state.sections.iter().filter(|each| each.is_paged && !each.is_asleep && each.size() > 0)
+        {
+            section.tag.sleeps_with().inspect(|&model| *bytes.entry(model).or_default() += section.size());
+        }
+        bytes
+    }
+
+    /// Gives up the backups of blocks that were freed since, as when a model is dropped in its sleep. What is
+    /// in use or fails is left for the next time. No lock may be held.
+    pub(crate) fn forget_freed_sleepers(&self) {
+        for (place, bed) in self.beds(|_| true) {
+            let Some(mut turn) = bed.try_lock().filter(|bed| bed.backup.is_some()).map(|bed| (place, bed))
+            else {
+                continue;
+            };
+            if turn.1.slumber.is_some() {
+                let _ = self.forget_freed(&mut turn);
+            } else if turn.1.edition == place.1.read_only_edition() {
+                let in_use = self.state.lock().ranges_in_use(place.0);
+                turn.1.backup.iter_mut().for_each(|backup| backup.keep_only(&in_use));
+            } else {
+                turn.1.backup = None;
+            }
+        }
     }
 
     /// In the order in which they are locked.
-    fn slumbers(&self, tag: Option<TagId>) -> Vec<(usize, Arc<Mutex<Option<Slumber>>>)> {
+    fn beds(&self, is_wanted: impl Fn(&Section) -> bool) -> Vec<(Place, Arc<Mutex<Bed>>)> {
         let state = self.state.lock();
-        let sections =
-            state.sections.iter().enumerate().filter(|(_, section)| tag.is_none_or(|tag| tag == section.tag));
-        sections.map(|(at, section)| (at, Arc::clone(&section.slumber))).collect()
+        let sections = state.sections.iter().enumerate().filter(|(_, section)| is_wanted(section));
+        sections.map(|(at, section)| ((at, section.tag), Arc::clone(&section.bed))).collect()
     }
 
     /// Closes the sections, waits for their work, and saves their bytes.
-    fn prepare(&self, sections: &[usize], contents: Contents, wait: SleepWait) -> Result<Vec<Slumber>> {
-        if sections.is_empty() {
-            return Ok(Vec::new());
+    fn prepare(&self, turns: &mut [Turn], Bedtime { sleepers, contents, wait }: Bedtime) -> Result<()> {
+        if turns.is_empty() {
+            return Ok(());
         }
-        let capturing =
-            || Error::not_supported("a graph is being captured; sleep before or after the capture");
-        if whole_device::unless_capturing(self.books.device, || Ok(()))?.is_none() {
-            return Err(capturing());
-        }
-        let (mut fences, has_unknown_work) = self.state.lock().close(self.books, sections)?;
-        let is_here = |deferred: &Deferred| match deferred {
-            Deferred::Block { owner, .. } => Heap::numbered(owner.heap_number() as usize)
-                .is_some_and(|heap| sections.contains(&heap.section)),
-            Deferred::Allocation(_) => false,
-        };
-        fences.extend(self.books.pending.fences(is_here));
-        let state = self.state.lock();
-        let runs: Vec<_> = sections.iter().flat_map(|&at| state.layout(at).0.runs()).collect();
-        drop(state);
-        fences.extend(uses::fences(|address| runs.iter().any(|run| run.contains(&address)))?);
-        let mut devices = Vec::new();
-        if wait == SleepWait::AllStreams || has_unknown_work {
-            devices.push(self.books.device);
-        }
-        if wait == SleepWait::AllStreams && !self.books.device.is_host() {
-            // Their streams may be reading the blocks too.
-            let others = Books::all().map(|other| other.device);
-            for other in others.filter(|&other| !other.is_host() && !device::same(other, self.books.device)) {
-                fences.extend(whole_device::known_work(other)?.ok_or_else(capturing)?);
-            }
-        }
-        graphs::advance(self.books.device)?;
-        for held in fences.iter().filter(|fence| !fence.can_be_awaited()).map(|fence| fence.stream().device) {
-            if !devices.iter().any(|&known| device::same(known, held)) {
-                devices.push(held);
-            }
-        }
-        for device in devices {
-            whole_device::wait(device)?.then_some(()).ok_or_else(capturing)?;
-        }
-        fences.iter().try_for_each(|fence| fence.wait())?;
-        self.books.finish_pending()?;
-        let save = |&at: &usize| {
+        self.close(&Vec::from_iter(turns.iter().map(|((at, _), _)| *at)), wait)?;
+        for ((at, tag), bed) in turns {
             let mut state = self.state.lock();
-            state.shed_for_sleep(at)?;
-            let ((layout, _views), in_use) = (state.layout(at), state.ranges_in_use(at));
+            state.shed_for_sleep(*at)?;
+            let (layout, in_use) = (state.layout(*at), state.ranges_in_use(*at));
+            let slumber = state.slumber(self.books.device, *at, layout);
             drop(state);
-            let backup =
-                (contents == Contents::Keep).then(|| Backup::save(self.books.device, in_use)).transpose()?;
-            Ok(Slumber { layout, backup, _views })
-        };
-        sections.iter().map(save).collect()
+            // Under any other sleep the model may be loading.
+            let edition = tag.read_only_edition().filter(|_| matches!(sleepers, Sleepers::Model(_)));
+            if contents == Contents::Discard || edition.is_none() || bed.edition != edition {
+                bed.backup = None;
+            }
+            if contents == Contents::Keep && bed.backup.is_none() {
+                let backup = self.save(&in_use)?;
+                self.count(*tag, |swaps| &swaps.saved_bytes, backup.len());
+                (bed.backup, bed.edition) = (Some(backup), edition);
+            }
+            bed.slumber = Some(slumber);
+        }
+        Ok(())
+    }
+
+    fn save(&self, ranges: &[Range]) -> Result<Backup<Piece>> {
+        let (len, pinned): (usize, _) = (ranges.iter().map(Range::len).sum(), pinned::figures());
+        let lacking = len.saturating_sub(pinned.reserved.current.saturating_sub(pinned.live.current));
+        // Piece by piece, the host would be drained before the refusal.
+        if lacking > PART_LEN && host_room::available().is_some_and(|available| lacking > available) {
+            return Err(Error::out_of_memory(format!("the host has no room for {len} sleeping bytes")));
+        }
+        Backup::save(self.books.device, ranges, |len| Piece::new(self.books.device, len))
     }
 
     fn put_down(&self, turns: &[Turn]) -> Result<()> {
-        for slumber in turns.iter().flat_map(|(_, slumber)| slumber.as_ref()) {
-            slumber.backup.iter().try_for_each(Backup::settle)?;
-            self.state
-                .lock()
-                .source
-                .pages
-                .iter_mut()
-                .try_for_each(|pages| pages.put_down(&slumber.layout))?;
+        for (_, bed) in turns {
+            bed.backup.iter().try_for_each(Backup::settle)?;
+            if let (Some(slumber), Some(pages)) = (&bed.slumber, &mut self.state.lock().source.pages) {
+                pages.put_down(&slumber.layout)?;
+            }
         }
         Ok(())
     }
 
-    fn bring_up(&self, turns: &mut [Turn]) -> Result<()> {
-        let slumbers = || turns.iter().flat_map(|(_, slumber)| slumber.as_ref());
-        if let Some(pages) = &mut self.state.lock().source.pages {
-            slumbers().try_for_each(|slumber| pages.bring_up(&slumber.layout))?;
-        }
-        for Slumber { layout, backup, .. } in slumbers() {
-            backup.iter().try_for_each(|backup| backup.restore(&layout.runs()))?;
-        }
-        for (at, slumber) in turns {
-            self.state.lock().set_asleep(*at, false);
-            **slumber = None;
-        }
+    /// It first puts down what an earlier failure has left mapped.
+    fn forget_freed(&self, turn: &mut Turn) -> Result<()> {
+        self.put_down(std::slice::from_ref(turn))?;
+        let ((at, _), Bed { slumber: Some(slumber), backup, .. }) = (turn.0, &mut *turn.1) else {
+            return Ok(());
+        };
+        self.state.lock().forget_freed(self.books, at, slumber)?;
+        backup.iter_mut().for_each(|backup| backup.keep_only(&slumber.layout.runs()));
         Ok(())
+    }
+
+    /// So that no byte is copied for a wake that is sure to fail.
+    fn check_room(&self, bytes: usize) -> Result<()> {
+        if bytes > self.books.ledger.room() {
+            return Err(over_limit());
+        }
+        if bytes > 0 && bytes > self.books.free_on_device()? { Err(device_is_full()) } else { Ok(()) }
+    }
+
+    /// Each piece is mapped while the one before it is being copied, and others may allocate in between.
+    fn bring_up(&self, turns: &mut [Turn]) -> Result<()> {
+        let mut restored = Vec::new();
+        for ((_, tag), bed) in &*turns {
+            for piece in bed.slumber.iter().flat_map(|slumber| pieces(&slumber.layout)) {
+                self.state.lock().source.pages_mut().bring_up(&piece)?;
+                if let Some(backup) = &bed.backup {
+                    restored.push((*tag, backup.start_restoring(&piece.runs())?));
+                }
+            }
+        }
+        turns.iter().flat_map(|(_, bed)| &bed.backup).try_for_each(Backup::settle)?;
+        restored.into_iter().for_each(|(tag, bytes)| self.count(tag, |swaps| &swaps.restored_bytes, bytes));
+        self.count_once(turns, |swaps| &swaps.wakes);
+        self.open(turns);
+        Ok(())
+    }
+
+    /// For sections that have all their memory and bytes.
+    fn open(&self, turns: &mut [Turn]) {
+        for ((at, tag), bed) in turns {
+            self.state.lock().set_asleep(*at, false);
+            bed.slumber = None;
+            if bed.edition.is_none() || bed.edition != tag.read_only_edition() {
+                bed.backup = None;
+            }
+        }
+    }
+
+    fn count(&self, tag: TagId, figure: fn(&Swaps) -> &AtomicUsize, amount: usize) {
+        figure(&self.books.accounts.swaps).fetch_add(amount, Relaxed);
+        self.books.accounts.of(tag).inspect(|account| account.add(|each| figure(&each.swaps), amount));
+    }
+
+    /// For the device and for each tag that has memory among the sections, however many of them it has.
+    fn count_once(&self, turns: &[Turn], figure: fn(&Swaps) -> &AtomicUsize) {
+        let accounts = &self.books.accounts;
+        let has_memory =
+            |turn: &&Turn| layouts(std::slice::from_ref(turn)).any(|layout| !layout.homes.is_empty());
+        let tags: Vec<_> = turns.iter().filter(has_memory).map(|((_, tag), _)| *tag).collect();
+        let wholes: BTreeSet<_> = tags.iter().flat_map(|tag| tag.wholes()).collect();
+        let of_tags = wholes.into_iter().filter_map(|whole| accounts.of(whole)).map(|account| &account.swaps);
+        let all = of_tags.chain((!tags.is_empty()).then_some(&accounts.swaps));
+        all.for_each(|swaps| _ = figure(swaps).fetch_add(1, Relaxed));
     }
 }
 
-impl State {
-    /// Stops the sections' allocations. Returns fences behind their work, and whether some may be on
-    /// a stream that cannot be fenced.
-    fn close(&mut self, books: &Books, sections: &[usize]) -> Result<(Vec<Arc<Fence>>, bool)> {
-        if sections.iter().any(|&at| !self.sections[at].is_paged && self.sections[at].size() > 0) {
-            return Err(Error::not_supported(
-                "sleep needs virtual memory management, which vmm=off or the device rules out",
-            ));
-        }
-        self.withdraw_all(books.page, |heap| sections.contains(&heap.section))?;
-        let (mut fences, mut has_unknown_work) = (Vec::new(), false);
-        for &at in sections {
-            self.set_asleep(at, true);
-            fences.extend(
-                self.sections[at].commons.iter().flat_map(|commons| commons.all_obstacles(Reach::Done)),
-            );
-        }
-        for member in self.heaps.members.iter().filter(|member| sections.contains(&member.heap.section)) {
-            let state = member.heap.lock();
-            if member.owned > 0 {
-                fences.extend(state.order.fence_now()?);
-                has_unknown_work |= state.order.is_kept_for_graphs()
-                    || (!state.order.knows_all_work() && member.heap.counters.live() > 0);
+fn layouts<'a>(turns: &'a [Turn]) -> impl Iterator<Item = &'a Layout> {
+    turns.iter().flat_map(|(_, bed)| &bed.slumber).map(|slumber| &slumber.layout)
+}
+
+/// The homes in runs of about one part of a backup, and then the views of them.
+fn pieces(layout: &Layout) -> Vec<Layout> {
+    let (mut pieces, mut room) = (Vec::<Layout>::new(), 0);
+    for home in &layout.homes {
+        match pieces.last_mut().filter(|_| room > 0) {
+            Some(last) => last.homes.push(home.clone()),
+            None => {
+                pieces.push(Layout { homes: vec![home.clone()], shown: Vec::new() });
+                room = PART_LEN;
             }
         }
-        Ok((fences, has_unknown_work))
+        room = room.saturating_sub(home.len());
     }
-
-    fn set_asleep(&mut self, at: usize, is_asleep: bool) {
-        let section = &mut self.sections[at];
-        section.is_asleep = is_asleep;
-        if std::mem::replace(&mut section.is_counted, !is_asleep) == is_asleep
-            && let Some(account) = section.account
-        {
-            if is_asleep {
-                account.lose(section.size())
-            } else {
-                account.gain(section.size())
-            }
-            if is_asleep { account.add(|each| &each.ties, 1) } else { account.subtract(|each| &each.ties, 1) }
-        }
-        for member in self.heaps.members.iter().filter(|member| member.heap.section == at) {
-            let _allocating = member.heap.lock();
-            member.heap.counters.is_asleep.store(is_asleep, Relaxed);
-        }
-    }
-
-    /// Releases a closed section's idle handles, which waking would only have to bring back.
-    fn shed_for_sleep(&mut self, at: usize) -> Result<()> {
-        self.as_if_awake(at, |state| {
-            Class::ALL.into_iter().try_for_each(|class| {
-                state.sections[at].commons[class as usize].refresh(Reach::Done)?;
-                state.release_handles(at, class, usize::MAX, 0).map(drop)
-            })
-        })
-    }
-
-    /// Gives up the homes whose blocks were freed in their sleep, so that waking needs no memory for
-    /// them. They are unmapped, and so have no work pending, whatever their fences say.
-    fn forget_freed(&mut self, page: usize, at: usize, slumber: &mut Slumber) -> Result<()> {
-        self.as_if_awake(at, |state| {
-            state.withdraw_all(page, |heap| heap.section == at)?;
-            let (Some(pages), section) = (&mut state.source.pages, &mut state.sections[at]) else {
-                return Ok(());
-            };
-            let mut kept = Vec::new();
-            for home in &slumber.layout.homes {
-                let is_idle = |&class: &Class| {
-                    section.commons[class as usize].reachable_within(home.clone(), Reach::Any)
-                        == [home.clone()]
-                };
-                match Class::ALL.into_iter().find(is_idle).filter(|_| home.len() <= section.surplus()) {
-                    Some(class) => {
-                        state.views.hide(pages, home)?;
-                        pages.unmap_view(home.clone())?;
-                        section.lose(class, home);
-                    }
-                    None => kept.push(home.clone()),
-                }
-            }
-            let (shown, views) = state.views.showing(&section.territory);
-            (slumber.layout, slumber._views) = (Layout { homes: kept, shown }, views);
-            Ok(())
-        })
-    }
-
-    /// For the moment ranges may leave the section, but its heaps stay closed and the lock is held.
-    fn as_if_awake(&mut self, at: usize, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.sections[at].is_asleep = false;
-        let outcome = change(self);
-        self.sections[at].is_asleep = true;
-        outcome
-    }
-
-    fn layout(&self, at: usize) -> (Layout, Vec<ViewUse>) {
-        let territory = &self.sections[at].territory;
-        let homes_in = |(run, ()): (Range, &())| {
-            self.source.pages.iter().flat_map(move |pages| pages.homes_within(&run))
-        };
-        let (shown, views) = self.views.showing(territory);
-        (Layout { homes: territory.iter().flat_map(homes_in).collect(), shown }, views)
-    }
-
-    /// All that is not free, and all that a graph may read although the program has freed it.
-    fn ranges_in_use(&self, at: usize) -> Vec<Range> {
-        let (section, mut in_use) = (&self.sections[at], RangeMap::default());
-        section.territory.iter().for_each(|(run, ())| in_use.insert(run, ()));
-        section
-            .commons
-            .iter()
-            .flat_map(|commons| commons.reachable(Reach::Any))
-            .for_each(|idle| in_use.remove(&idle));
-        for member in self.heaps.members.iter().filter(|member| member.heap.section == at) {
-            let mut state = member.heap.lock();
-            let is_kept = state.order.is_kept_for_graphs();
-            for class in Class::ALL.into_iter().filter(|_| !is_kept) {
-                state.index(class).free_ranges(LEAST_GAP).for_each(|free| in_use.remove(&free));
-            }
-            if !member.heap.aliases() {
-                state.stitched_ranges().for_each(|range| in_use.insert(range, ()));
-            }
-        }
-        in_use.iter().map(|(range, ())| range).collect()
-    }
+    pieces.extend(
+        (!layout.shown.is_empty()).then(|| Layout { homes: Vec::new(), shown: layout.shown.clone() }),
+    );
+    pieces
 }

@@ -14,7 +14,7 @@ use crate::device::RawStream;
 use crate::error::{Error, Result, unless_shutdown};
 use crate::insight::debug;
 use crate::order::{self, Stream, Vouch};
-use crate::pool::{Pool, Seat};
+use crate::pool::{Pool, Seat, Sleepers};
 use crate::registry::{self, Callbacks, Entry, descriptor};
 
 /// Registers a built-in allocator in place of whatever the stream has.
@@ -28,7 +28,7 @@ pub(crate) fn attach(stream: Stream, settings: &AttachSettings) -> Result<()> {
         None => {
             let (tag, is_handed_on) = stream_tags::take(stream.raw, settings.of_tag)?;
             // Its last stream may have left it asleep.
-            let woken = if is_handed_on { Pool::of(stream.device).wake(Some(tag)) } else { Ok(()) };
+            let woken = if is_handed_on { Pool::of(stream.device).wake(Sleepers::Tag(tag)) } else { Ok(()) };
             woken.and_then(|()| with(tag)).inspect_err(|_| {
                 if registry::get(stream.raw).is_none_or(|entry| entry.tag != tag.0) {
                     stream_tags::end(tag);

@@ -3,20 +3,19 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::memory::DeviceMemory;
-use super::reset::notice_reset;
 use super::startup::{keep_floors, start, used_devices};
-use super::{attachment, caches, idle, neighbours, relief, shortage, user};
+use super::{attachment, caches, idle, models, neighbours, user};
 use crate::books::tag::{Held, TagId};
 use crate::books::{Patience, edit_tag, naming};
 use crate::config::{self, TagSettings};
 use crate::device::{self, Device};
 use crate::error::{Error, Result};
 use crate::group;
-use crate::insight::{self, debug};
+use crate::insight;
 use crate::order::graphs::{self, GraphPoolId};
 use crate::order::{self, Runtime, Stamp, Urgency, device_fence, release, whole_device};
 use crate::plain::user::run_delayed_frees;
-use crate::pool::{Contents, SleepWait, pinned};
+use crate::pool::pinned;
 
 /// Changes the process-wide settings that `settings` names, as in `"limit=8GiB"`.
 ///
@@ -129,6 +128,7 @@ pub(crate) fn trim_for(runtimes: &[Runtime], device: Device, keep: usize) -> Res
     let memory = DeviceMemory::of(device);
     release::wait_for_prompt_releases(device);
     user::finish_delayed_on(device)?;
+    models::tidy(memory);
     let mut released = caches::trim(memory, keep, Patience::Wait)?;
     if memory.pool.surrender_kept_caches(runtimes)? {
         released += caches::trim(memory, keep, Patience::Wait)?;
@@ -259,37 +259,6 @@ pub(crate) fn trim_gpus_for(runtime: Runtime) -> Result<()> {
         trim_for(&[runtime], memory.device, 0).map(drop)
     };
     used_devices().filter(|memory| !memory.device.is_host()).map(empty).fold(Ok(()), Result::and)
-}
-
-/// Gives the physical memory of a tag, or of the whole pool, back to the driver and keeps its
-/// addresses. Nothing may touch its blocks until [`wake`]. Sleeping again does nothing.
-pub(crate) fn sleep(device: i32, tag: Option<&str>, contents: Contents, wait: SleepWait) -> Result<()> {
-    let (memory, held) = (DeviceMemory::of(device::get(device)?), tag.map(naming::find).transpose()?);
-    let tag = held.as_ref().map(Held::id);
-    notice_reset(memory.device);
-    if tag.and_then(|tag| memory.accounts.of(tag)).is_some_and(|account| account.has_unpooled_blocks()) {
-        return Err(Error::not_supported(
-            "the tag has blocks of the direct or thread-local allocator, and only the pool's can sleep",
-        ));
-    }
-    debug::around_sleep(memory.device, tag, contents, || memory.pool.sleep(tag, contents, wait))
-}
-
-/// Gives a sleeping tag, or all that sleep, memory again. Waking again does nothing.
-pub fn wake(device: i32, tag: Option<&str>) -> Result<()> {
-    let (memory, held) = (DeviceMemory::of(device::get(device)?), tag.map(naming::find).transpose()?);
-    let tag = held.as_ref().map(Held::id);
-    let wake = || memory.pool.wake(tag);
-    let size = memory.pool.asleep_bytes(tag);
-    let live = match tag {
-        Some(tag) => memory.accounts.of(tag).map_or(0, |account| account.usage().asleep),
-        None => memory.ledger.usage().asleep,
-    };
-    shortage::overcome(memory, tag.unwrap_or(TagId::NONE), size, || relief::with_room(memory, live, wake))?;
-    debug::restore_guards();
-    // Sleep has released the idle part of the floor. The blocks are back whether or not that is.
-    let _ = memory.pool.fill_floors();
-    Ok(())
 }
 
 fn switch_vmm(memory: &DeviceMemory) -> Result<()> {

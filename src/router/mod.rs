@@ -15,6 +15,7 @@ mod control;
 mod frees;
 mod idle;
 mod memory;
+pub(crate) mod models;
 mod neighbours;
 mod pinned;
 mod pooled;
@@ -29,14 +30,16 @@ mod watchers;
 
 pub(crate) use self::attach::{attach, detach, end_stream, register, unregister};
 pub(crate) use self::attachment::attached_device;
-pub use self::control::{MemoryInfo, configure, configure_tag, memory_info, trim, wake};
+pub use self::control::{MemoryInfo, configure, configure_tag, memory_info, trim};
 pub(crate) use self::control::{
     abandon_captures, begin_capture, end_capture, finish_frees, limit_to_share, release_now, release_soon,
-    run_due_frees, sleep, surrender_kept_caches, synchronize, trim_for, trim_gpus_for,
+    run_due_frees, surrender_kept_caches, synchronize, trim_for, trim_gpus_for,
 };
 pub(crate) use self::frees::{free, note_failed_free, record_stream, try_free};
+pub use self::models::wake;
+pub(crate) use self::models::{sleep, with_room_outside};
 pub(crate) use self::pinned::lend_pinned;
-pub(crate) use self::relief::{retry_after, wait_for_all_releases, with_room_outside};
+pub(crate) use self::relief::{retry_after, wait_for_all_releases};
 pub(crate) use self::request::{
     allocate_in_graph, allocate_or_fall_back, allocate_unattached, reuses_memory,
 };

@@ -42,7 +42,7 @@ pub(super) fn with_room<T>(memory: &DeviceMemory, size: usize, attempt: impl Fn(
 }
 
 /// Likewise for memory that is not entered in the books, and so knows no limit.
-pub(crate) fn with_room_outside<T>(
+pub(super) fn with_room_outside<T>(
     device: Device,
     size: usize,
     attempt: impl Fn() -> Result<T>,

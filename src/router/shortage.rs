@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::memory::DeviceMemory;
+use super::models;
 use super::neighbours::{Errand, Need, Neighbourhood};
 use crate::books::account::is_over_budget;
 use crate::books::tag::TagId;
 use crate::common::text::Bytes;
 use crate::error::{Error, Result, is_refusal};
 use crate::insight;
+use crate::pool::Sleepers;
 use crate::process::Inherited;
 
 const TAGS_NAMED: usize = 3;
@@ -76,7 +78,21 @@ pub(super) fn overcome<T>(
     }
 }
 
-/// The group comes first, and is asked again for whatever the later steps leave lacking.
+/// Likewise for the wake of a tag, or of all that sleep. Then no model makes room, since it would have to wake too.
+pub(super) fn overcome_to_wake(
+    memory: &DeviceMemory,
+    tag: Option<TagId>,
+    wake: impl Fn() -> Result<()>,
+) -> Result<()> {
+    let size = memory.pool.asleep_bytes(tag.map_or(Sleepers::All, Sleepers::Tag));
+    match wake() {
+        Err(error) if error.is_out_of_memory() => {
+            ask_in_turn(memory, (tag.unwrap_or(TagId::NONE), tag), Need::Own(size), error, &wake)
+        }
+        outcome => outcome,
+    }
+}
+
 #[cold]
 pub(super) fn ask_around<T>(
     memory: &DeviceMemory,
@@ -85,10 +101,26 @@ pub(super) fn ask_around<T>(
     refusal: Error,
     attempt: &dyn Fn() -> Result<T>,
 ) -> Result<T> {
+    ask_in_turn(memory, (tag, Some(TagId::NONE)), need, refusal, attempt)
+}
+
+/// The group, the models other than `spared`, and the program. Each is asked again for whatever the later ones
+/// leave lacking. Without `spared` no model is.
+fn ask_in_turn<T>(
+    memory: &DeviceMemory,
+    (tag, spared): (TagId, Option<TagId>),
+    need: Need,
+    refusal: Error,
+    attempt: &dyn Fn() -> Result<T>,
+) -> Result<T> {
     let (errand, size) = (Errand::new(memory, need), need.size());
-    let outcome = match errand.retry(Err(refusal), attempt) {
+    let with_models = |outcome| match spared {
+        Some(spared) => models::relieve(memory, (size, spared), outcome, &|| errand.attempt(attempt)),
+        None => outcome,
+    };
+    let outcome = match with_models(errand.retry(Err(refusal), attempt)) {
         Err(error) if error.is_out_of_memory() => {
-            ask_program(memory, tag, size, error, &|| errand.attempt(attempt))
+            ask_program(memory, tag, size, error, &|| with_models(errand.attempt(attempt)))
         }
         outcome => outcome,
     };

@@ -22,6 +22,10 @@ impl<T> Mutex<T> {
         Self(std::sync::Mutex::new(value))
     }
 
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock().ok()
+    }
+
     /// Also says whether another thread held the lock.
     pub(crate) fn lock_and_tell(&self) -> (MutexGuard<'_, T>, bool) {
         let at_once = self.0.try_lock().ok();

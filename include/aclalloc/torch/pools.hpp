@@ -117,8 +117,9 @@ public:
             if (pool.device != device || !scope->filter(stream)) continue;
             pool.is_plain = pool.is_plain && !is_exact && scope->is_capture && is_capturing(stream);
             if (pool.is_plain) return pool.home = pool.id, Route{Origin::Library, pool.id};
-            const char *const tag = pool.origin == Origin::PrivatePool ? aclallocGetScopeTag() : nullptr;
-            if (tag) refuse_if_asleep(device, tag);
+            // It fails for a tag that is asleep, whose part's idle blocks PyTorch's allocator would hand out.
+            std::uint32_t tag = 0;
+            if (pool.origin == Origin::PrivatePool) check(aclallocTorchGetScope(&tag, device, stream));
             return {pool.origin, pool.id, tag ? part_for(pool, tag) : pool.id, pool.home};
         }
         return {};
@@ -188,7 +189,7 @@ private:
         int open_scopes = 0, captures = 0;
         bool is_plain = false, lends = false, splits = true;
         PoolId home = NO_POOL;
-        std::map<std::string, PoolId> parts = {};
+        std::map<std::uint32_t, PoolId> parts = {};
         /// The checkpointed blocks that are not live, with their sizes.
         std::map<void *, std::size_t> kept = {};
     };
@@ -199,13 +200,6 @@ private:
         bool is_capture;
         std::thread::id thread;
     };
-
-    /// PyTorch's allocator would hand out the idle blocks of a part that has no memory.
-    static void refuse_if_asleep(DeviceIndex device, const char *tag) {
-        std::uint64_t bytes = 0;
-        check(aclallocGetStat(device, tag, "asleep_bytes", &bytes));
-        TORCH_CHECK(bytes == 0, "aclalloc: tag \"", tag, "\" is asleep; wake it first");
-    }
 
     Pool *find(DeviceIndex device, PoolId id) {
         const auto found = pools_.find({device, id});
@@ -238,7 +232,7 @@ private:
         return std::nullopt;
     }
 
-    PoolId part_for(Pool &pool, const std::string &tag) {
+    PoolId part_for(Pool &pool, std::uint32_t tag) {
         if (const auto known = pool.parts.find(tag); known != pool.parts.end()) return known->second;
         const PoolId part{pool.id.first % FIRST_PART + ++parts_made_ * FIRST_PART + IS_PART, pool.id.second};
         inner_.createOrIncrefPool(pool.device, part, segments_);

@@ -114,7 +114,7 @@ private:
         if (!shortage) return accounts.note_allocation(block), block.address;
         // A borrowed block would escape its graph's pool, or its tag.
         void *borrowed = nullptr;
-        if (route.pool == NO_POOL && !aclallocGetScopeTag())
+        if (route.pool == NO_POOL && aclallocGetScopeNumber(nullptr) == 0)
             pools.offer_lenders(block.device, [&](const Route &lender) {
                 return (borrowed = place_privately(block, lender, false, place)) != nullptr;
             });

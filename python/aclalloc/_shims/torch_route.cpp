@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
-#include <string>
 #include <thread>
 #include <utility>
 
@@ -15,7 +14,7 @@ using Filter = std::function<bool(void *stream)>;
 struct Functions {
   void *allocator;
   void (*begin_allocate_to_pool)(void *allocator, std::int8_t device, PoolId pool, Filter filter);
-  const char *(*get_scope_tag)();
+  int (*get_scope)(std::uint32_t *tag, int device, void *stream);
   int (*stream_is_capturing)(void *stream, int *status);
 };
 
@@ -29,12 +28,13 @@ bool is_capturing(const Functions &functions, void *stream) {
 
 // False if PyTorch refused.
 extern "C" bool aclalloc_route(const Functions *given, int device, unsigned long long id0,
-                               unsigned long long id1, const char *name, bool spares_captures) try {
-  auto filter = [functions = *given, thread = std::this_thread::get_id(), tag = std::string(name),
+                               unsigned long long id1, std::uint32_t tag, bool spares_captures) try {
+  auto filter = [functions = *given, thread = std::this_thread::get_id(), tag, device,
                  spares_captures](void *stream) {
     if (std::this_thread::get_id() != thread) return false;
-    const char *in_scope = functions.get_scope_tag();
-    return in_scope != nullptr && tag == in_scope && !(spares_captures && is_capturing(functions, stream));
+    std::uint32_t in_scope = 0;
+    if (functions.get_scope(&in_scope, device, stream) != 0) return false;
+    return tag == in_scope && !(spares_captures && is_capturing(functions, stream));
   };
   given->begin_allocate_to_pool(given->allocator, static_cast<std::int8_t>(device), {id0, id1}, filter);
   return true;

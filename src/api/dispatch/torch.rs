@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Place, current_gpu, pointers, slots, warm};
 use crate::books::blocks::{self, Wish};
+use crate::books::scope::{self, Scope};
 use crate::device::{self, Address, Device, RawStream};
 use crate::error::{Result, unless_shutdown};
-use crate::order::Runtime;
+use crate::foreign::torch_callers::is_torch_allocating_for_all;
 use crate::order::graphs::{self, GraphPoolId};
+use crate::order::{Runtime, Stream};
 use crate::pool::Passed;
 use crate::router;
 
@@ -49,7 +51,22 @@ pub(crate) fn allocate(size: usize, device: i32, stream: usize) -> Result<Addres
         return Ok(0);
     }
     HAS_ALLOCATED.store(true, Relaxed);
-    super::allocate_for(Runtime::Torch, size, on_gpu(device, stream)?)
+    let place = on_gpu(device, stream)?;
+    in_own_scope(place, || super::allocate_for(Runtime::Torch, size, place))
+}
+
+/// Runs a request, outside the present model if PyTorch keeps the block for all models.
+pub(crate) fn in_own_scope<T>(place: Place, request: impl FnOnce() -> Result<T>) -> Result<T> {
+    let is_capturing = || {
+        let ask = |(stream, _): (Stream, _)| {
+            stream.can_capture() && stream.device.is_capturing(stream.raw) != Ok(false)
+        };
+        place.resolve().is_ok_and(ask)
+    };
+    if scope::may_sleep(is_capturing) && is_torch_allocating_for_all() {
+        return Scope::outside_models().around(request)?;
+    }
+    request()
 }
 
 pub(crate) fn free(address: Address) -> Result<()> {
@@ -78,7 +95,7 @@ pub(crate) fn allocate_lasting_segment(
     };
     // This is when PyTorch's own allocator gives up what its graphs may still use.
     let surrender = || Ok(!is_capturing && router::surrender_kept_caches(stream.device, Runtime::Torch)?);
-    router::retry_after(attempt(), surrender, attempt)
+    in_own_scope(place, || router::retry_after(attempt(), surrender, attempt))
 }
 
 /// PyTorch's allocator frees a segment when it wants the driver to have the memory, for its own next

@@ -10,7 +10,7 @@ use crate::pool::{self, Claim, Heap, Passed};
 
 #[inline(always)]
 pub(super) fn allocate(runtime: Runtime, size: usize, stream: Passed) -> Option<Address> {
-    let scope = if detours::any() { scope_unless_detoured()? } else { TagId::NONE };
+    let scope = if detours::any() { scope_unless_detoured(runtime)? } else { TagId::NONE };
     let heap = pool::recent_heap_on(stream, runtime, scope)?;
     let entered = heap.try_allocate_and(
         Claim::Handle(stream, runtime, scope),
@@ -23,8 +23,10 @@ pub(super) fn allocate(runtime: Runtime, size: usize, stream: Passed) -> Option<
 }
 
 #[inline(never)]
-fn scope_unless_detoured() -> Option<TagId> {
-    (!detours::any_but_tag_scopes()).then(|| TagId::NONE.unless_scoped())
+fn scope_unless_detoured(runtime: Runtime) -> Option<TagId> {
+    let scope = (!detours::any_but_tag_scopes()).then(|| TagId::NONE.unless_scoped())?;
+    // Only the full path sees whether PyTorch wants the block for all models.
+    (runtime != Runtime::Torch || scope.sleeps_with().is_none()).then_some(scope)
 }
 
 /// On `stream`, or else on the block's own.

@@ -259,8 +259,13 @@ impl Reply<'_> {
             None if makes_pages && self.is(CUDA_ERROR_NOT_READY) => ErrorCode::OUT_OF_MEMORY,
             None => ErrorCode::DRIVER,
         };
-        let cause =
-            if self.is(CUDA_ERROR_CONTEXT_IS_DESTROYED) { "; cudaDeviceReset has destroyed it" } else { "" };
+        let cause = match () {
+            () if self.is(CUDA_ERROR_CONTEXT_IS_DESTROYED) => "; cudaDeviceReset has destroyed it".to_owned(),
+            () if self.is(CUDA_ERROR_ILLEGAL_ADDRESS) || self.is(CUDA_ERROR_LAUNCH_FAILED) => {
+                crate::device::sleepers::as_suspects()
+            }
+            () => String::new(),
+        };
         let reason = self.driver.reason(status);
         Error::new(code, format!("{function} failed: {reason} (CUDA error {status}){cause}"))
     }

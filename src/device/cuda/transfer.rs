@@ -166,6 +166,11 @@ impl Transfers for Gpu {
         })
     }
 
+    unsafe fn start_copy(&self, transfer: Transfer) -> Result<()> {
+        // SAFETY: the caller's promise, and the stream is our own.
+        self.relaxed(|_| unsafe { self.copy(transfer, Some(self.private_stream()?)) })
+    }
+
     fn finish_copies(&self) -> Result<()> {
         self.in_context(|_| self.synchronize_stream(self.private_stream()?))
     }

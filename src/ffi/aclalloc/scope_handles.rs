@@ -1,6 +1,7 @@
 //! The scopes that C programs hold, by number, so that a stale handle is an error.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::books::scope::Scope;
 use crate::error::{Error, Result};
@@ -19,7 +20,11 @@ pub(super) fn insert(scope: Scope) -> u64 {
 
 /// For a scope that may be opened.
 pub(super) fn get(handle: u64) -> Result<Scope> {
-    peek(handle)
+    let scope = peek(handle)?;
+    let has_begun = scope.await_turn(Duration::ZERO)?;
+    has_begun
+        .then_some(scope)
+        .ok_or_else(|| Error::invalid("it is not this caller's turn yet; call aclallocAwaitModel"))
 }
 
 pub(super) fn peek(handle: u64) -> Result<Scope> {

@@ -10,7 +10,7 @@ use crate::books::naming;
 use crate::books::tag::TagId;
 use crate::error::Error;
 use crate::ffi::aclError;
-use crate::ffi::raw::{optional_str, required_str};
+use crate::ffi::raw::{optional_str, required_str, write_optional};
 use crate::guard::{guard, guard_or};
 use crate::pool::{Contents, SleepWait};
 use crate::router;
@@ -55,6 +55,20 @@ pub extern "C" fn aclallocGetTagName(index: usize) -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C" fn aclallocGetScopeTag() -> *const c_char {
     guard_or("aclallocGetScopeTag", null(), || Ok(lend(TagId::NONE.unless_scoped().name())))
+}
+
+/// A number for what the scopes give to the calling code, or 0 outside any. Unlike the name, it tells one plain
+/// tag's blocks in different models apart. Also stores whether that is a model that is loading, unless
+/// `isLoading` is NULL.
+///
+/// # Safety
+/// `isLoading` must be NULL or valid for writing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn aclallocGetScopeNumber(isLoading: *mut bool) -> u32 {
+    let tag = guard_or("aclallocGetScopeNumber", TagId::NONE, || Ok(TagId::NONE.unless_scoped()));
+    // SAFETY: the caller's promise.
+    unsafe { write_optional(isLoading, tag.sleeps_with().is_some()) };
+    tag.0
 }
 
 fn lend(name: Option<Arc<str>>) -> *const c_char {

@@ -17,7 +17,6 @@ use std::sync::Arc;
 
 use self::guarded::{GUARD, Guarded, Guards};
 use crate::books::blocks::{self, Found, Key, Origin, Owner};
-use crate::books::tag::TagId;
 use crate::books::{Books, Deferred, Patience};
 use crate::detours;
 use crate::device::{self, Address, Device, pattern};
@@ -25,7 +24,7 @@ use crate::order::Fence;
 use crate::order::Stream;
 use crate::placement::MAX_LEN;
 use crate::plain::user::{self, UserBlock};
-use crate::pool::Contents;
+use crate::pool::{Contents, Sleepers};
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 use crate::{config, exit};
@@ -194,14 +193,13 @@ fn release(patience: Patience, is_wanted: impl Fn(&Guarded, &Remains) -> bool) -
 /// Runs `sleep`, which takes the memory of a tag or of all, with the checks out of its way.
 pub(crate) fn around_sleep<T>(
     device: Device,
-    tag: Option<TagId>,
+    sleepers: Sleepers,
     contents: Contents,
     sleep: impl FnOnce() -> T,
 ) -> T {
     // A user's allocator may have its memory from any tag.
     let may_sleep = |guarded: &Guarded, is_users: bool| {
-        device::same(guarded.device(), device)
-            && (is_users || tag.is_none_or(|tag| tag == guarded.origin.tag))
+        device::same(guarded.device(), device) && (is_users || sleepers.include(guarded.origin.tag))
     };
     let release_sleepers = |patience| {
         release(patience, |guarded, remains| may_sleep(guarded, matches!(remains, Remains::User(_))))

@@ -17,7 +17,6 @@ mod supply;
 
 pub(crate) use self::blocks::allocate;
 pub(crate) use self::loans::{end_loan, lend, record_stream};
-#[allow(unused_imports, reason = "for sleep's backups")]
 pub(crate) use self::piece::Piece;
 pub(crate) use self::shelf::Level;
 pub(crate) use self::store::{empty, figures, release_aged, reset_peaks, shrink_to_limit, trim};

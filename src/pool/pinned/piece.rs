@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::shelf::{Need, Purpose};
 use super::{store, supply};
+use crate::device::backup::HostBytes;
 use crate::device::{self, Address, Device};
 use crate::error::{Error, ErrorCode, Result};
 use crate::order::Fence;
@@ -23,7 +24,6 @@ pub(crate) struct Piece {
 impl Piece {
     /// For a backup, which no forked child gets. Where the driver cannot pin our pages, it lies in pageable
     /// ones. No lock may be held.
-    #[allow(dead_code, reason = "for sleep's backups")]
     pub(crate) fn new(device: Device, len: usize) -> Result<Self> {
         match Self::obtain(device, len, Purpose::Backup) {
             Err(error) if error.code() == ErrorCode::NOT_SUPPORTED => {
@@ -57,6 +57,12 @@ impl Piece {
     pub(super) fn drop_after(self, fences: Vec<Arc<Fence>>) {
         store::give_back_after(fences, self.range());
         std::mem::forget(self);
+    }
+}
+
+impl HostBytes for Piece {
+    fn start(&self) -> Address {
+        self.address()
     }
 }
 
