@@ -55,6 +55,7 @@ include tests/runtimes/native/native.mk
 include benches/bench.mk
 include benches/onnxruntime.mk
 include tests/cli/cli.mk
+include tests/group/group.mk
 include tests/frozen/frozen.mk
 include tests/robustness/robustness.mk
 

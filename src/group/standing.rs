@@ -51,7 +51,7 @@ impl Standing {
         self.set_limit().unwrap_or(self.device_bytes)
     }
 
-    pub(super) fn set_limit(&self) -> Option<usize> {
+    pub(crate) fn set_limit(&self) -> Option<usize> {
         set_limit(self.others.iter().chain([&self.own]))
     }
 

@@ -63,20 +63,18 @@ impl Neighbourhood {
     ) -> Option<(String, &'static str)> {
         let (bytes, free) = (size.checked_next_multiple_of(memory.page)?, memory.free_on_device().ok()?);
         let (standing, level) = (&self.standing, self.standing.own.held.saturating_add(bytes));
-        let bound = if standing.over_limit(level) > 0
-            && (bytes <= free || standing.limit() < memory.device.total_memory())
-        {
-            format!("the limit of {} is {}", self.place.folder, Bytes(standing.limit()))
-        } else if standing.over_device(level, free) > 0 && bytes <= free {
-            format!(
-                "{} must stay free for other members of {}",
-                Bytes(standing.owed(level)),
-                self.place.folder
-            )
-        } else {
-            return None;
-        };
-        Some((bound, "free some blocks here or in another member, lower a guarantee or raise group_limit"))
+        let (group, limit) = (&self.place.folder, standing.set_limit());
+        if let Some(limit) = limit.filter(|_| standing.over_limit(level) > 0) {
+            let cure = "free some blocks here or in another member, or raise group_limit";
+            return Some((format!("the limit of {group} is {}", Bytes(limit)), cure));
+        }
+        let (owed, cure) =
+            (standing.owed(level), "free some blocks here or in another member, or lower a guarantee");
+        if owed > 0 && (standing.over_limit(level) > 0 || standing.over_device(level, free) > 0) {
+            return Some((format!("{} must stay free for other members of {group}", Bytes(owed)), cure));
+        }
+        let bound = format!("{group} shares the device's {}", Bytes(standing.limit()));
+        (standing.over_limit(level) > 0).then_some((bound, "free some blocks here or in another member"))
     }
 
     /// A sentence on what the other members hold.

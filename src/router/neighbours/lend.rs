@@ -5,12 +5,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::books::Patience;
-use crate::device;
 use crate::error::Result;
 use crate::group::requests::{Lend, Released};
 use crate::order::{Urgency, graphs, whole_device};
 use crate::router::caches::trim;
 use crate::router::memory::DeviceMemory;
+use crate::{detours, device};
 
 /// Between two looks at work that has not ended. Each is twice the one before.
 const PAUSES: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(5));
@@ -29,7 +29,8 @@ pub(super) fn lendable_bytes(memory: &DeviceMemory) -> usize {
 }
 
 fn has_frees_under_way(memory: &DeviceMemory) -> bool {
-    memory.things_in_transit() > memory.pending.held_by_graphs()
+    let is_in_quarantine = detours::is_debugging() && memory.ledger.pending.load(Relaxed) > 0;
+    is_in_quarantine || memory.things_in_transit() > memory.pending.held_by_graphs()
 }
 
 /// Keeps at least `kept` bytes, and stops as soon as nobody waits for the answer.
