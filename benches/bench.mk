@@ -2,7 +2,7 @@
 
 TRACES ?= $(wildcard traces/*.csv.gz)
 
-.PHONY: bench bench-torch bench-pinned bench-start-up test-instructions
+.PHONY: bench bench-torch bench-pinned bench-stack-memory bench-start-up test-instructions
 
 bench: all
 	$(CARGO_OUTPUT)/aclalloc replay --config allocator=pool --config allocator=direct --cuda-async \
@@ -18,6 +18,9 @@ bench-torch: python-package runtimes-venv $(BRIDGED_DRIVER)
 bench-pinned: python-package runtimes-venv $(BRIDGED_DRIVER)
 	$(IN_RUNTIMES_VENV) ACLALLOC_CONFIG=backend=cuda FAKE_CUDA_DRIVER_VERSION=13020 FAKE_CUDA_PROGRESS=on_wait \
 		FAKE_CUDA_DIRTY=off LD_PRELOAD=$(abspath $(BRIDGED_DRIVER)) python benches/pinned_sizes.py
+
+bench-stack-memory: python-package
+	PYTHONPATH=$(BUILD)/python $(PYTHON) benches/stack_memory.py
 
 bench-start-up: python-package
 	$(PYTHON) benches/start_up.py $(STAGED_PACKAGE)/bin/aclalloc $(OPTIONS)

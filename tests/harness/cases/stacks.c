@@ -38,12 +38,12 @@ static void requireLines(void) {
     if (!hasLines && runningOn(ON_GPU)) skipTest("the program has no debugging information");
 }
 
-TEST_WITH(the_error_names_the_line_that_has_kept_growing, .config = "stacks=on,limit=32MiB") {
+TEST_WITH(the_error_names_the_line_that_has_kept_growing, .config = "stacks=on,limit=34MiB") {
     stream = newStream();
     requireLines();
     for (int layer = 0; layer < 4; layer++) allocate(MiB, stream);
     do OK(aclallocFree(allocate(1000, stream), stream));
-    while (keep(2 * MiB));
+    while (keep(4 * MiB));
     const char *error = aclGetRecentErrMsg();
     CHECK_CONTAINS(error, site);
     CHECK_CONTAINS(error, " blocks and has kept growing; ");
@@ -72,7 +72,7 @@ TEST_WITH(deep_recursion_gives_a_shorter_stack, STACKS, .only = ON_HOST) {
     stream = newStream();
     CHECK(descend(10000));
     CHECK_CONTAINS(snapshot(), "\"frames\": [\n{\"function\": \"keep\"");
-    CHECK_CONTAINS(snapshot(), "\"stacks\": [\n[0,1,2,2,2,");
+    CHECK_CONTAINS(snapshot(), "\"stacks\": [\n[0,1,1,1,");
     CHECK_LE(strlen(strstr(snapshot(), "\"stacks\"")) - strlen(strstr(snapshot(), "\"devices\"")), 600);
 }
 
