@@ -950,6 +950,49 @@ aclError aclallocOpenScopeInTask(size_t *scope, int32_t (*getTask)(void), uint64
 aclError aclallocCloseFrameScope(size_t scope);
 
 /**
+ * Stores the address of the group's copy of `key` on a device. It needs the setting `group`.
+ *
+ * If no process has the key, `*isFirst` is 1 and the `size` bytes are zeros: fill them, and publish them.
+ * Otherwise it is 0, and they are the same memory as the first's, read-only. The call waits for as long as the
+ * first is filling them. If that dies, closes the key or does not answer within `group_timeout`, the next becomes
+ * the first. The copy counts once against the group, and lives until its last holder has closed it or died.
+ *
+ * # Safety
+ * `ptr` and `isFirst` must be NULL or valid for writing, and `key` NULL or a string.
+ */
+aclError aclallocOpenShared(void **ptr,
+                            const char *key,
+                            size_t size,
+                            int32_t device,
+                            int32_t *isFirst);
+
+/**
+ * Like `aclallocOpenShared`, for a caller that does not know the size. Where this process would be the first, it
+ * stores NULL and 0, and opens nothing.
+ *
+ * # Safety
+ * `ptr` and `size` must be NULL or valid for writing, and `key` NULL or a string.
+ */
+aclError aclallocFindShared(void **ptr,
+                            size_t *size,
+                            const char *key,
+                            int32_t device);
+
+/**
+ * For the first of a key: waits for the device's work, makes the bytes read-only, and lets the others have them.
+ * It is refused while a graph is being captured.
+ */
+aclError aclallocPublishShared(void *ptr);
+
+/**
+ * Undoes one opening. The last in a process waits for the device's work, and unmaps the bytes.
+ *
+ * # Safety
+ * The opening must be the caller's to close, and not that of Rust's `Shared`.
+ */
+aclError aclallocCloseShared(void *ptr);
+
+/**
  * For the Python package: says how to read CPython's frames under `stacks=on`. The first description holds
  * for the whole process. Frames of files in the folder `package` are left out.
  *

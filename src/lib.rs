@@ -28,7 +28,7 @@ mod trace;
 
 pub use api::model::{Model, outside_models};
 pub use api::{Allocate, Allocator, Buffer, Device, Event, InFlight, PinnedBytes, Rejected, Stream};
-pub use api::{Block, DescriptorStats, GraphPool, Recording, Stats, TagStats};
+pub use api::{Block, DescriptorStats, GraphPool, Recording, Shared, Stats, TagStats};
 #[cfg(feature = "cudarc")]
 pub use api::{CudaBuffer, CudaPart};
 pub use api::{descriptor_stats, settings, snapshot, write_snapshot};

@@ -102,6 +102,27 @@
 #define ACL_RT_MEM_TYPE_RSVD 16U
 
 /**
+ * Only the processes that are then listed may import the memory.
+ */
+#define ACL_RT_IPC_MEM_EXPORT_FLAG_DEFAULT 0UL
+
+/**
+ * Any process of the same user may.
+ */
+#define ACL_RT_IPC_MEM_EXPORT_FLAG_DISABLE_PID_VALIDATION 1UL
+
+#define ACL_RT_IPC_MEM_IMPORT_FLAG_DEFAULT 0UL
+
+/**
+ * Also lets the current device use the other memory of the exporter's device.
+ */
+#define ACL_RT_IPC_MEM_IMPORT_FLAG_ENABLE_PEER_ACCESS 1UL
+
+#define ACL_RT_VMM_EXPORT_FLAG_DEFAULT 0UL
+
+#define ACL_RT_VMM_EXPORT_FLAG_DISABLE_PID_VALIDATION 1UL
+
+/**
  * A hint to spend more at creation and less at each launch. It is kept, and has no effect.
  */
 #define ACL_STREAM_FAST_LAUNCH 1U
@@ -477,9 +498,21 @@ typedef struct aclrtMemAccessDesc {
 } aclrtMemAccessDesc;
 
 /**
+ * The form of a shareable handle: a uint64_t, or an aclrtMemFabricHandle.
+ */
+typedef uint32_t aclrtMemSharedHandleType;
+
+/**
  * Host code that a stream runs in its turn.
  */
 typedef void (*aclrtHostFunc)(void *args);
+
+/**
+ * A shareable handle. Here it reaches the processes of one machine only.
+ */
+typedef struct aclrtMemFabricHandle {
+  uint8_t data[128];
+} aclrtMemFabricHandle;
 
 /**
  * The options of a stream on CANN's smallest chips. As in CANN for servers, no function takes it;
@@ -491,6 +524,10 @@ typedef struct aclrtStreamConfigHandle {
   size_t flag;
   uint32_t priority;
 } aclrtStreamConfigHandle;
+
+#define ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT 1
+
+#define ACL_MEM_SHARE_HANDLE_TYPE_FABRIC 2
 
 #ifdef __cplusplus
 extern "C" {
@@ -1019,6 +1056,98 @@ aclError aclrtMemGetAddressRange(void *ptr, void **pbase, size_t *psize);
  * Stores what a location may do with the mapping that holds `virPtr`, as an aclrtMemAccessFlags.
  */
 aclError aclrtMemGetAccess(void *virPtr, struct aclrtMemLocation *location, uint64_t *flag);
+
+/**
+ * Stores the id by which an exporter admits this process.
+ */
+aclError aclrtDeviceGetBareTgid(int32_t *pid);
+
+/**
+ * Offers `size` bytes of an allocation from aclrtMalloc to other processes, and stores a text for them to import
+ * it by. `len`, the room in `key`, is at least 65.
+ */
+aclError aclrtIpcMemGetExportKey(void *devPtr,
+                                 size_t size,
+                                 char *key,
+                                 size_t len,
+                                 uint64_t flags);
+
+/**
+ * Adds `num` processes to those that may import a key of this process.
+ */
+aclError aclrtIpcMemSetImportPid(const char *key, int32_t *pid, size_t num);
+
+/**
+ * Maps what another process exports, for the current device to read and write. The exporter must still have the
+ * key open.
+ */
+aclError aclrtIpcMemImportByKey(void **devPtr,
+                                const char *key,
+                                uint64_t flags);
+
+/**
+ * Undoes one import or export. An importer first waits as aclrtUnmapMem does. The exporter closes last, and
+ * then frees the memory.
+ */
+aclError aclrtIpcMemClose(const char *key);
+
+/**
+ * Offers a handle from aclrtMallocPhysical to other processes, once, and stores a number for them to import it
+ * by. `handleType` must be NONE. The memory lives until every process has freed its handle.
+ */
+aclError aclrtMemExportToShareableHandle(aclrtDrvMemHandle handle,
+                                         enum aclrtMemHandleType handleType,
+                                         uint64_t flags,
+                                         uint64_t *shareableHandle);
+
+/**
+ * As aclrtMemExportToShareableHandle, in the form that `shareType` names.
+ */
+aclError aclrtMemExportToShareableHandleV2(aclrtDrvMemHandle handle,
+                                           uint64_t flags,
+                                           aclrtMemSharedHandleType shareType,
+                                           void *shareableHandle);
+
+/**
+ * Adds `pidNum` processes to those that may import a shareable handle of this process.
+ */
+aclError aclrtMemSetPidToShareableHandle(uint64_t shareableHandle, int32_t *pid, size_t pidNum);
+
+/**
+ * As aclrtMemSetPidToShareableHandle, for the form that `shareType` names.
+ */
+aclError aclrtMemSetPidToShareableHandleV2(void *shareableHandle,
+                                           aclrtMemSharedHandleType shareType,
+                                           int32_t *pid,
+                                           size_t pidNum);
+
+/**
+ * Stores a handle, for `deviceId` to map, of the physical memory that another process exports. That process
+ * must still have the memory.
+ */
+aclError aclrtMemImportFromShareableHandle(uint64_t shareableHandle,
+                                           int32_t deviceId,
+                                           aclrtDrvMemHandle *handle);
+
+/**
+ * As aclrtMemImportFromShareableHandle, for the form that `shareType` names and the current device. `flags` must
+ * be 0.
+ */
+aclError aclrtMemImportFromShareableHandleV2(void *shareableHandle,
+                                             aclrtMemSharedHandleType shareType,
+                                             uint64_t flags,
+                                             aclrtDrvMemHandle *handle);
+
+/**
+ * Stores the handle whose mapping starts at `virPtr`. It then needs one more aclrtFreePhysical.
+ */
+aclError aclrtMemRetainAllocationHandle(void *virPtr, aclrtDrvMemHandle *handle);
+
+/**
+ * Stores the properties that a handle was made with. An imported one names the device that it was imported for.
+ */
+aclError aclrtMemGetAllocationPropertiesFromHandle(aclrtDrvMemHandle handle,
+                                                   struct aclrtPhysicalMemProp *prop);
 
 /**
  * Makes a stream in the current context. It is ordered with no other, not even the default stream.

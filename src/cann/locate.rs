@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{memory, pages, registered};
 use crate::device::{Access, Address, Device, Residence};
 use crate::error::{Error, ErrorCode, Result};
+use crate::router::windows::window_around;
 
 /// What is known of a range.
 #[derive(Clone, Copy)]
@@ -31,14 +32,14 @@ impl Located {
 pub(crate) fn locate(device: Device, address: Address, size: usize) -> Result<Located> {
     let range = memory::span(address, size)?;
     let registration = registered::holding(address).filter(|(registered, _)| range.end <= registered.end);
-    let mut place = if let Some((allocation, residence)) = memory::holding(address) {
+    let mut place = if let Some((allocation, place)) = allocation_around(address) {
         if range.end > allocation.end {
             let (start, length, excess) = (allocation.start, allocation.len(), range.end - allocation.end);
             return Err(Error::refused(format!(
                 "{size} bytes at {address:#x} run {excess} past the end of the {length} allocated at {start:#x}"
             )));
         }
-        Located::open(residence)
+        place
     } else if registration.as_ref().is_some_and(|(_, registration)| registration.pinned_here) {
         Located::open(Residence::Pinned)
     } else if let Some((residence, access)) = pages::locate(&range) {
@@ -52,9 +53,18 @@ pub(crate) fn locate(device: Device, address: Address, size: usize) -> Result<Lo
     Ok(place)
 }
 
+/// This process's own, or memory that it shares with others.
+fn allocation_around(address: Address) -> Option<(Range<Address>, Located)> {
+    let own = memory::holding(address).map(|(range, residence)| (range, Located::open(residence)));
+    own.or_else(|| {
+        let (range, device, access) = window_around(address)?;
+        Some((range, Located { access, ..Located::open(Residence::Device(device)) }))
+    })
+}
+
 /// The allocation or mapping of the runtime's that holds `address`.
 pub(crate) fn extent_around(address: Address) -> Option<Range<Address>> {
-    memory::holding(address).map(|(range, _)| range).or_else(|| pages::mapping_around(address))
+    allocation_around(address).map(|(range, _)| range).or_else(|| pages::mapping_around(address))
 }
 
 fn locate_foreign(device: Device, range: &Range<Address>) -> Result<Residence> {
@@ -89,7 +99,10 @@ pub(crate) fn locate_for(needed: Access, device: Device, address: Address, size:
         Residence::Nowhere => {
             "are not all mapped; they may have been freed, or lost in a reset of their device"
         }
-        _ if place.access < needed => "do not allow this access; see aclrtMemSetAccess",
+        _ if place.access < needed => {
+            "do not allow this access; shared data is read-only once it is published, and other pages follow \
+             aclrtMemSetAccess"
+        }
         _ => return Ok(place),
     };
     Err(Error::refused(format!("{size} bytes at {address:#x} {fault}")))

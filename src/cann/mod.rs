@@ -7,6 +7,7 @@ pub(crate) mod copy;
 pub(crate) mod event;
 pub(crate) mod handles;
 pub(crate) mod init;
+pub(crate) mod keys;
 pub(crate) mod lifetime;
 pub(crate) mod locate;
 mod marker;
@@ -19,6 +20,7 @@ pub(crate) mod registered;
 pub(crate) mod remains;
 pub(crate) mod standalone;
 pub(crate) mod stream;
+pub(crate) mod tokens;
 pub(crate) mod wait;
 
 pub(crate) use self::context::resolve_stream;

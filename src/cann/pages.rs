@@ -16,20 +16,47 @@ use super::memory::{span, too_large, with_room};
 use super::pending::wait_for_work_around;
 use crate::device::{self, Access, Address, Device, PhysicalHandle, Residence};
 use crate::error::{Error, ErrorCode, Result, unless_shutdown};
+use crate::group::export::Offer;
 use crate::placement::Ranges;
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 
 /// Physical memory that is released when dropped.
-struct Physical {
-    device: Device,
-    handle: PhysicalHandle,
-    size: usize,
+pub(crate) struct Physical {
+    pub(crate) device: Device,
+    pub(super) handle: PhysicalHandle,
+    pub(super) size: usize,
     /// The NUMA node of memory that lies on the host.
-    host_node: Option<i32>,
+    pub(crate) host_node: Option<i32>,
+    /// The kind of memory and of location that the program has asked for.
+    pub(crate) labels: [u32; 2],
+    pub(super) is_imported: bool,
+    pub(super) offer: Mutex<Option<Offer>>,
+    /// The program's handle, which is valid until it has been freed so many times.
+    number: usize,
+    references: Mutex<usize>,
 }
 
 impl Physical {
+    pub(super) fn new(
+        device: Device,
+        handle: PhysicalHandle,
+        size: usize,
+        host_node: Option<i32>,
+        labels: [u32; 2],
+    ) -> Self {
+        let (number, (is_imported, offer, references)) = (new_handle(), Default::default());
+        Self { device, handle, size, host_node, labels, is_imported, offer, number, references }
+    }
+
+    /// Returns the program's handle, which then needs one more free.
+    pub(super) fn retain(self: Arc<Self>) -> usize {
+        let mut references = self.references.lock();
+        *references += 1;
+        PHYSICAL.get().insert(self.number, Arc::clone(&self));
+        self.number
+    }
+
     /// Those that can use a new mapping.
     fn first_users(&self) -> impl Iterator<Item = Device> {
         [self.device].into_iter().chain(self.host_node.map(|_| device::host()))
@@ -131,24 +158,39 @@ pub(crate) fn unreserve(address: Address) -> Result<()> {
 }
 
 /// Makes physical memory of at least `size` bytes, and returns its handle.
-pub(crate) fn create_physical(device: Device, size: usize, host_node: Option<i32>) -> Result<usize> {
+pub(crate) fn create_physical(
+    device: Device,
+    size: usize,
+    host_node: Option<i32>,
+    labels: [u32; 2],
+) -> Result<usize> {
     let size = whole_granules(device, size)?;
     let handle = with_room(host_node.map_or(device, |_| device::host()), size, || {
         device.create_lasting_handle(size, host_node)
     })?;
-    let number = new_handle();
-    PHYSICAL.get().insert(number, Arc::new(Physical { device, handle, size, host_node }));
-    Ok(number)
+    Ok(Arc::new(Physical::new(device, handle, size, host_node, labels)).retain())
+}
+
+pub(crate) fn physical(handle: usize) -> Result<Arc<Physical>> {
+    PHYSICAL.get().get(handle)
+}
+
+/// For the handle whose mapping starts at `address`.
+pub(crate) fn retain(address: Address) -> Result<usize> {
+    Ok(mapping_at(address)?.1.physical.retain())
 }
 
 /// The memory goes back when its last mapping has gone too.
 pub(crate) fn free_physical(handle: usize) -> Result<()> {
-    PHYSICAL.get().remove(handle).map(drop)
+    let physical = physical(handle)?;
+    let mut references = physical.references.lock();
+    *references = references.checked_sub(1).ok_or_else(|| PHYSICAL.get().not_live(handle))?;
+    if *references == 0 { PHYSICAL.get().remove(handle).map(drop) } else { Ok(()) }
 }
 
 /// Maps a whole handle, for its own device (and for host memory, the CPU) to read and write.
 pub(crate) fn map(address: Address, size: usize, handle: usize) -> Result<()> {
-    let physical = PHYSICAL.get().get(handle)?;
+    let physical = physical(handle)?;
     let (device, range) = (physical.device, span(address, size)?);
     let granule = granule(device)?;
     let mut space = SPACE.get().lock();

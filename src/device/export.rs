@@ -1,11 +1,10 @@
 //! The part of a back end through which memory reaches other processes.
 
-#![allow(dead_code)]
-
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::values::{Address, PhysicalHandle};
 use crate::error::{Error, Result};
+use crate::placement::Range;
 
 /// CUDA's name for one whole allocation, which holds for as long as its owner keeps that.
 pub(crate) type LegacyHandle = [u8; 64];
@@ -35,8 +34,8 @@ pub(crate) trait Exports {
     fn import_handle(&self, _file: BorrowedFd, _size: usize) -> Result<PhysicalHandle> {
         Err(cannot_export())
     }
-    /// For an address that `allocate` has given.
-    fn export_allocation(&self, _address: Address) -> Result<ExportedAllocation> {
+    /// For an address within what `allocate` has given. Also returns all of that allocation.
+    fn export_allocation(&self, _address: Address) -> Result<(Range, ExportedAllocation)> {
         Err(cannot_export())
     }
     /// For another process's allocation. A reset of this device closes it.
@@ -47,8 +46,11 @@ pub(crate) trait Exports {
     fn close_legacy(&self, _address: Address) -> Result<()> {
         Err(cannot_export())
     }
-    /// Lets forked children keep a read-only mapping, where they can use the device at all.
-    fn keep_in_forks(&self, _address: Address, _size: usize) {}
+    /// For mapped bytes that stay read-only. Where the CPU can reach them, forked children keep them, and the fault
+    /// of a write names the key.
+    fn seal(&self, _bytes: Range, _key: &str) {}
+    /// Before such bytes are unmapped.
+    fn unseal(&self, _start: Address) {}
 }
 
 pub(crate) fn cannot_export() -> Error {

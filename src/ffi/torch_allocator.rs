@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::api::dispatch::torch;
+use crate::api::dispatch::{sending, torch};
 use crate::books::tag::TagId;
 use crate::books::{Books, Deferred};
+use crate::cann::memory::span;
 use crate::device::{RawStream, get_gpu};
 use crate::error::Error;
 use crate::ffi::raw::{array, store, store_or_null};
@@ -286,4 +287,45 @@ pub unsafe extern "C" fn aclallocTorchKeepPending(
         }
         Ok(())
     })
+}
+
+/// Stores a token by which other processes can map these bytes of a live block, until `aclallocTorchWithdraw`.
+///
+/// # Safety
+/// `token` must be NULL or valid for writing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn aclallocTorchSend(
+    token: *mut u64,
+    ptr: *mut c_void,
+    size: usize,
+    device: c_int,
+) -> aclError {
+    let send = || sending::send(span(ptr as usize, size)?, device);
+    // SAFETY: the caller guarantees NULL or a writable place.
+    guard("aclallocTorchSend", || unsafe { store(token, "token", send) })
+}
+
+/// Ends the token, if any, of a block that is about to be freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn aclallocTorchWithdraw(ptr: *mut c_void) {
+    attempt(|| sending::withdraw(ptr as usize));
+}
+
+/// Maps the bytes that another process has sent, for `device` and its peers to read and write.
+///
+/// # Safety
+/// `ptr` must be NULL or valid for writing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn aclallocTorchReceive(ptr: *mut *mut c_void, token: u64, device: c_int) -> aclError {
+    // SAFETY: the caller guarantees NULL or a writable place.
+    guard("aclallocTorchReceive", || unsafe { store_or_null(ptr, "ptr", || sending::receive(token, device)) })
+}
+
+/// Waits for the devices that may be using received bytes, and unmaps them. A failure is logged.
+///
+/// # Safety
+/// The bytes must be the caller's to give up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn aclallocTorchCloseReceived(ptr: *mut c_void) {
+    guard("aclallocTorchCloseReceived", || sending::close_received(ptr as usize));
 }

@@ -42,14 +42,17 @@ impl Grants {
     /// Counts shared memory against the group: once, however many hold it, and until the last has released it or
     /// died. All holders name it by the same `entry`, which is not 0. Only the first can be refused for lack of
     /// room, and it calls this before it asks the driver.
-    #[allow(dead_code)]
     pub(crate) fn hold_shared(&self, entry: u64, bytes: usize) -> Result<()> {
         self.with_seat(|seat| seat.hold_shared(entry, bytes)).unwrap_or(Ok(()))
     }
 
-    #[allow(dead_code)]
     pub(crate) fn release_shared(&self, entry: u64) {
         self.with_seat(|seat| seat.release_shared(entry));
+    }
+
+    /// The other living members' records, those of shared memory too.
+    pub(super) fn others_records(&self) -> Result<Vec<Record>> {
+        self.with_seat(Seat::others_records).unwrap_or(Ok(Vec::new()))
     }
 
     /// Makes sure of the whole guarantee, which others may have been holding when this process came.

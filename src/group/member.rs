@@ -87,7 +87,9 @@ pub(crate) fn join(device: Device, grants: &'static Grants, answer: Answer) -> R
     let (settings, mut member) = (settings(), PROCESS.get().member.lock());
     follow(&mut member, settings.name)?;
     let Some(member) = &mut *member else { return Ok(false) };
-    let is_new = grants.sit(settings, |held| {
+    // The amounts are for the GPUs. Beside one, the host has a seat only for the sake of shared data.
+    let terms = if device.ordinal() < 0 { GroupSettings::default() } else { settings };
+    let is_new = grants.sit(terms, |held| {
         member.folder.create(true)?;
         let place = Place { folder: member.folder.clone(), device: device.stable_id()? };
         Seat::new(place, device, member.id, &command(), held)

@@ -23,6 +23,10 @@ pub(crate) enum Kind {
     SetLimit,
     TakeSnapshot,
     Text,
+    Fetch,
+    Contents,
+    AskForCopy,
+    Holding,
 }
 
 impl Kind {
@@ -37,6 +41,10 @@ impl Kind {
         Self::SetLimit,
         Self::TakeSnapshot,
         Self::Text,
+        Self::Fetch,
+        Self::Contents,
+        Self::AskForCopy,
+        Self::Holding,
     ];
 }
 
@@ -49,7 +57,6 @@ pub(crate) trait Body: Sized {
 pub(crate) struct Message {
     pub(crate) kind: Kind,
     pub(super) body: Vec<u8>,
-    #[allow(dead_code)]
     pub(crate) descriptors: Vec<OwnedFd>,
 }
 

@@ -10,6 +10,7 @@
 
 mod calls;
 mod connection;
+pub(crate) mod export;
 mod folder;
 mod grants;
 mod ledger;
@@ -22,6 +23,7 @@ mod presence;
 mod record;
 pub(crate) mod requests;
 mod seat;
+pub(crate) mod shared;
 mod standing;
 #[allow(unsafe_code, reason = "two system calls that no safe wrapper offers")]
 mod system;

@@ -65,6 +65,11 @@ impl Seat {
         Ok(self.standing_in(&records, Bids::Counted))
     }
 
+    pub(super) fn others_records(&mut self) -> Result<Vec<Record>> {
+        let own = self.own().member;
+        Ok(self.read()?.into_iter().filter(|record| record.member != own).collect())
+    }
+
     fn standing_in(&self, records: &[Record], bids: Bids) -> Standing {
         Standing::new(self.own(), records, bids, self.device.total_memory(), microseconds(SystemTime::now()))
     }

@@ -33,6 +33,11 @@ pub(super) fn try_lock(file: impl AsFd, bytes: Range<u64>) -> io::Result<bool> {
     }
 }
 
+/// Any number of openings can have such a lock on the same bytes. It never waits.
+pub(super) fn share(file: impl AsFd, bytes: Range<u64>) -> io::Result<()> {
+    control(file, libc::F_OFD_SETLK, libc::F_RDLCK, bytes).map(drop)
+}
+
 pub(super) fn unlock(file: impl AsFd, bytes: Range<u64>) -> io::Result<()> {
     control(file, libc::F_OFD_SETLK, libc::F_UNLCK, bytes).map(drop)
 }

@@ -116,6 +116,7 @@ impl State {
                 "sleep needs virtual memory management, which vmm=off or the device rules out",
             ));
         }
+        self.check_not_leased(sections)?;
         self.withdraw_all(books.page, |heap| sections.contains(&heap.section))?;
         sections.iter().for_each(|&at| self.set_asleep(at, true));
         Ok(())

@@ -107,6 +107,13 @@ impl Views {
         Ok(true)
     }
 
+    /// Where the byte that a view shows at `address` lies at home.
+    pub(super) fn home_address(&self, address: Address) -> Option<Address> {
+        let mut runs = self.views.iter().flat_map(|view| &view.runs);
+        runs.find(|run| run.shown(&run.home).contains(&address))
+            .map(|run| run.home.start + (address - run.at))
+    }
+
     /// Where the views show the homes in `territory`, and what keeps those views from being closed.
     pub(super) fn showing(&self, territory: &RangeMap<()>) -> (Vec<(Address, Range)>, Vec<ViewUse>) {
         let (mut shown, mut uses) = (Vec::new(), Vec::new());

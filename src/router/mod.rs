@@ -23,10 +23,12 @@ mod relief;
 mod request;
 mod reset;
 mod retire;
+mod shared;
 mod shortage;
 mod startup;
 mod user;
 mod watchers;
+pub(crate) mod windows;
 
 pub(crate) use self::attach::{attach, detach, end_stream, register, unregister};
 pub(crate) use self::attachment::attached_device;
@@ -44,6 +46,7 @@ pub(crate) use self::request::{
     allocate_in_graph, allocate_or_fall_back, allocate_unattached, reuses_memory,
 };
 pub(crate) use self::reset::notice_reset;
+pub(crate) use self::shared::{join_group, with_room_for_shared};
 pub use self::shortage::{PressureCallback, Shortage, add_pressure_callback, remove_pressure_callback};
 pub(crate) use self::startup::note_use;
 pub(crate) use self::user::{allocate_users, free_users};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::memory::DeviceMemory;
 use super::neighbours::{self, Errand, Need};
 use super::reset::notice_reset;
-use super::{idle, relief};
+use super::{idle, relief, windows};
 use crate::device::Device;
 use crate::error::{Error, ErrorCode, Result};
 
@@ -28,6 +28,9 @@ pub(crate) fn note_use(device: Device) -> Result<()> {
             }
             outcome => outcome?,
         }
+    }
+    if let Err(error) = windows::open_to_peers() {
+        log::warn!("device {} cannot use memory that processes share: {error}", device.ordinal());
     }
     Ok(())
 }

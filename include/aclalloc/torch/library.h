@@ -159,6 +159,15 @@ aclError aclallocTorchMallocSegment(void **ptr,
                                     uint64_t id1);
 
 /**
+ * Stores a number for the scopes around a request on this stream, or 0 outside any. Blocks with different
+ * numbers must not share a segment. It fails if the scopes' memory is asleep.
+ *
+ * # Safety
+ * `number` must be NULL or valid for writing. The stream is trusted to be alive during the call.
+ */
+aclError aclallocTorchGetScope(uint32_t *number, int device, aclrtStream stream);
+
+/**
  * `aclallocTorchReleaseGraphPool`, for graphs that are never launched afterwards. A trim or a shortage then
  * waits for the device, as `cudaFree` would, and needs no word from the driver.
  */
@@ -216,6 +225,35 @@ size_t aclallocTorchCountFinishedFrees(int device, bool asksDriver);
  * `blocks` must be NULL, or valid for reading and writing `count` pointers.
  */
 aclError aclallocTorchKeepPending(int device, void **blocks, size_t count);
+
+/**
+ * Stores a token by which other processes can map these bytes of a live block, until `aclallocTorchWithdraw`.
+ *
+ * # Safety
+ * `token` must be NULL or valid for writing.
+ */
+aclError aclallocTorchSend(uint64_t *token, void *ptr, size_t size, int device);
+
+/**
+ * Ends the token, if any, of a block that is about to be freed.
+ */
+void aclallocTorchWithdraw(void *ptr);
+
+/**
+ * Maps the bytes that another process has sent, for `device` and its peers to read and write.
+ *
+ * # Safety
+ * `ptr` must be NULL or valid for writing.
+ */
+aclError aclallocTorchReceive(void **ptr, uint64_t token, int device);
+
+/**
+ * Waits for the devices that may be using received bytes, and unmaps them. A failure is logged.
+ *
+ * # Safety
+ * The bytes must be the caller's to give up.
+ */
+void aclallocTorchCloseReceived(void *ptr);
 
 /**
  * A block of the pinned pool. `device` pins more only if no other has started, since that would start it.

@@ -3,6 +3,7 @@
 mod place;
 mod pointers;
 pub(crate) mod runtime_streams;
+pub(crate) mod sending;
 mod slots;
 pub(crate) mod torch;
 mod warm;

@@ -131,6 +131,7 @@ driver_functions! {
 
     Memory cuMemExportToShareableHandle(file: &mut c_int, handle: Handle, kind: CUmemAllocationHandleType, flags: u64);
     Memory cuMemImportFromShareableHandle(handle: &mut Handle, file: usize, kind: CUmemAllocationHandleType);
+    Other cuMemGetAddressRange_v2(base: &mut Pointer, size: &mut usize, address: Pointer);
     Memory cuIpcGetMemHandle(handle: &mut IpcHandle, address: Pointer);
     Memory cuIpcOpenMemHandle_v2(address: &mut Pointer, handle: IpcHandle, flags: c_uint);
     Memory cuIpcCloseMemHandle(address: Pointer);

@@ -10,6 +10,7 @@ use super::driver::{IpcHandle, output};
 use super::gpu::Gpu;
 use crate::device::*;
 use crate::error::Result;
+use crate::placement::Range;
 
 impl Exports for Gpu {
     fn can_export(&self) -> bool {
@@ -36,11 +37,14 @@ impl Exports for Gpu {
         .map(PhysicalHandle)
     }
 
-    fn export_allocation(&self, address: Address) -> Result<ExportedAllocation> {
-        let mut handle = IpcHandle([0; _]);
+    fn export_allocation(&self, address: Address) -> Result<(Range, ExportedAllocation)> {
+        let (mut base, mut size, mut handle) = (0, 0, IpcHandle([0; _]));
         // SAFETY: the driver checks the address.
-        self.relaxed(|driver| unsafe { driver.cuIpcGetMemHandle(&mut handle, address) }.check())?;
-        Ok(ExportedAllocation::Legacy(handle.0))
+        self.relaxed(|driver| unsafe {
+            driver.cuMemGetAddressRange_v2(&mut base, &mut size, address).check()?;
+            driver.cuIpcGetMemHandle(&mut handle, base).check()
+        })?;
+        Ok((base..base + size, ExportedAllocation::Legacy(handle.0)))
     }
 
     fn open_legacy(&self, handle: &LegacyHandle) -> Result<Address> {

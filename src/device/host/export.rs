@@ -3,11 +3,11 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::memory::Kind;
-use super::{Host, pages};
+use super::{Host, pages, read_only};
 use crate::device::counters::CallKind;
 use crate::device::*;
 use crate::error::Result;
+use crate::placement::Range;
 use crate::process::PerProcess;
 
 /// Taken before the table of memory.
@@ -36,15 +36,18 @@ impl Exports for Host {
         self.memory(CallKind::Memory).import_handle(file, size)
     }
 
-    fn export_allocation(&self, address: Address) -> Result<ExportedAllocation> {
+    fn export_allocation(&self, address: Address) -> Result<(Range, ExportedAllocation)> {
         let _alone = keep_writers_out();
-        let (file, size) = self.memory(CallKind::Memory).export_allocation(address)?;
-        Ok(ExportedAllocation::File(file, size))
+        let (whole, (file, size)) = self.memory(CallKind::Memory).export_allocation(address)?;
+        Ok((whole, ExportedAllocation::File(file, size)))
     }
 
-    fn keep_in_forks(&self, address: Address, size: usize) {
-        if self.memory(CallKind::Other).kind_of(address, size) == Some(Kind::Reservation) {
-            pages::keep_in_forks(address, size);
-        }
+    fn seal(&self, bytes: Range, key: &str) {
+        pages::keep_in_forks(bytes.start, bytes.len());
+        read_only::watch(bytes.start, bytes.len(), key);
+    }
+
+    fn unseal(&self, start: Address) {
+        read_only::forget(start);
     }
 }

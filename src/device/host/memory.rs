@@ -5,7 +5,7 @@
 //! Pages are replaced or protected only inside a region of this table, so a wrong address cannot
 //! damage the rest of the process.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::pages::{self, PageFile};
@@ -146,15 +146,19 @@ impl Memory {
         self.add_handle(Handle { size, backing })
     }
 
-    /// Returns a file of whole granules, and its size. Nothing may write the allocation meanwhile.
-    pub(super) fn export_allocation(&mut self, address: Address) -> Result<(OwnedFd, usize)> {
-        let size = self.region_at(address, Kind::Allocation)?.len();
-        if let Some(file) = self.exported_allocations.get(&address) {
-            return file.export();
-        }
-        // SAFETY: the region is ours, and the caller keeps writers away.
-        let file = unsafe { PageFile::take_over(address, size, size.next_multiple_of(GRANULE)) }?;
-        self.exported_allocations.entry(address).or_insert(file).export()
+    /// Returns the allocation that holds `address`, and a file of whole granules with its size. Nothing may write
+    /// the allocation meanwhile.
+    pub(super) fn export_allocation(&mut self, address: Address) -> Result<(Range, (OwnedFd, usize))> {
+        let start = self.regions.holding(address).map_or(address, |(region, _)| region.start);
+        let whole = self.region_at(start, Kind::Allocation)?;
+        let file = match self.exported_allocations.entry(start) {
+            Entry::Occupied(known) => known.into_mut(),
+            // SAFETY: the region is ours, and the caller keeps writers away.
+            Entry::Vacant(new) => new.insert(unsafe {
+                PageFile::take_over(start, whole.len(), whole.len().next_multiple_of(GRANULE))
+            }?),
+        };
+        Ok((whole, file.export()?))
     }
 
     fn handle(&self, handle: PhysicalHandle) -> Result<&Handle> {

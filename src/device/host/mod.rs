@@ -4,6 +4,7 @@ mod export;
 mod memory;
 mod pages;
 mod queue;
+mod read_only;
 mod streams;
 mod transfer;
 

@@ -6,6 +6,7 @@ use super::arguments::{non_null, non_zero};
 use super::enums::*;
 use super::structs::*;
 use crate::cann::context::{Context, current_device, numbered_device};
+use crate::cann::keys;
 use crate::cann::locate::locate;
 use crate::cann::memory::{self, HOST_PAGE, Space};
 use crate::device::{Device, MemoryInfo, Residence};
@@ -95,17 +96,21 @@ pub unsafe extern "C" fn aclrtMallocWithCfg(
     })
 }
 
+fn no_longer_exported(pointer: *mut c_void) -> Result<usize> {
+    non_null(pointer, "devPtr").inspect(|&address| keys::withdraw(address))
+}
+
 /// Frees memory from aclrtMalloc and its kin. It returns at once, and the memory goes back when the
 /// work already queued has ended and the device is idle, or when a request needs it. NULL is an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclrtFree(devPtr: *mut c_void) -> aclError {
-    guard("aclrtFree", || memory::free(non_null(devPtr, "devPtr")?, Space::Device))
+    guard("aclrtFree", || memory::free(no_longer_exported(devPtr)?, Space::Device))
 }
 
 /// As aclrtFree, after waiting for the work already queued.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclrtFreeWithDevSync(devPtr: *mut c_void) -> aclError {
-    guard("aclrtFreeWithDevSync", || memory::free_after_waiting(non_null(devPtr, "devPtr")?, Space::Device))
+    guard("aclrtFreeWithDevSync", || memory::free_after_waiting(no_longer_exported(devPtr)?, Space::Device))
 }
 
 /// Stores the free and total bytes of the current device. Both are 0 for the DDR kinds.

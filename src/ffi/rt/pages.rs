@@ -107,7 +107,8 @@ pub unsafe extern "C" fn aclrtMallocPhysical(
             ));
         }
         let (device, host_node) = resolve_properties(&prop)?;
-        Ok(pages::create_physical(device, size, host_node)? as aclrtDrvMemHandle)
+        Ok(pages::create_physical(device, size, host_node, [prop.memAttr, prop.location.r#type])?
+            as aclrtDrvMemHandle)
     };
     // SAFETY: the properties are NULL or valid, and an output is NULL or writable.
     guard("aclrtMallocPhysical", || unsafe { store(handle, "handle", || create(load(prop, "prop")?)) })

@@ -1,7 +1,7 @@
 //! Where the pool's memory comes from: pages behind reserved addresses, or else separate segments.
 
 pub(super) mod pages;
-mod peers;
+pub(super) mod peers;
 pub(super) mod segments;
 
 use self::pages::Pages;

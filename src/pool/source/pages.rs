@@ -172,6 +172,11 @@ impl Pages {
         Some(at..at + handle.len).filter(|home| home.contains(&address))
     }
 
+    /// For a home that is awake.
+    pub(crate) fn handle_of(&self, home: &Range) -> PhysicalHandle {
+        self.homes[&home.start].id
+    }
+
     /// The homes that have a part in `range`, which is all backed, in order.
     pub(crate) fn homes_touching(&self, range: &Range) -> impl Iterator<Item = Range> + use<'_> {
         let first = self.home_of(range.start).map_or(range.start, |home| home.start);

@@ -36,6 +36,7 @@ pub(super) fn answer(request: &Message, caller: &Connection) -> Result<()> {
             let TakeSnapshot = request.read()?;
             caller.send(&Text(insight::snapshot(Vec::new).into_json()), deadline())
         }
+        Kind::AskForCopy => group::shared::answer(request, caller),
         kind => Err(group::malformed(&format!("its kind, {kind:?}, is not a request"))),
     }
 }

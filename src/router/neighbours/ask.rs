@@ -34,7 +34,6 @@ pub(in crate::router) enum Need {
     /// For the built-in allocators.
     Own(usize),
     /// For memory that the group shares, which lies in nobody's guarantee.
-    #[allow(dead_code)]
     Shared(usize),
     /// For memory that is not entered in the books, and so knows no limit.
     Outside(usize),

@@ -8,9 +8,14 @@ use crate::router::memory::DeviceMemory;
 
 /// Does nothing without a group, or if the settings are as they were. No lock may be held.
 pub(in crate::router) fn join(memory: &'static DeviceMemory) -> Result<()> {
-    let (device, grants) = (memory.device, &memory.ledger.grants);
     // Beside a GPU, the host has no number of its own and is not what the group shares.
-    if device.ordinal() < 0 || !group::join(device, grants, answer)? {
+    if memory.device.ordinal() < 0 { Ok(()) } else { join_to_share(memory) }
+}
+
+/// Like `join`, for shared data, which can lie on the host beside a GPU too.
+pub(in crate::router) fn join_to_share(memory: &'static DeviceMemory) -> Result<()> {
+    let (device, grants) = (memory.device, &memory.ledger.grants);
+    if !group::join(device, grants, answer)? {
         return Ok(());
     }
     // What the others have cached in this process's guarantee could become live at any time.

@@ -8,4 +8,4 @@ mod lend;
 
 pub(super) use self::ask::{Errand, Need};
 pub(super) use self::figures::{Neighbourhood, free_memory};
-pub(super) use self::join::join;
+pub(super) use self::join::{join, join_to_share};
