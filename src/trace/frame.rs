@@ -97,7 +97,14 @@ impl Frame {
     /// Whether it is in the user's own code: not in an installed package, a standard library or this library.
     pub fn is_users_own(&self) -> bool {
         let (file, name) = (&self.file, self.function.trim_start_matches('<'));
-        let is_others = OTHERS_FILES.iter().any(|part| file.contains(part))
+        // PyTorch's snapshots may come from Windows, where packages and the standard library lie under `Lib`.
+        let is_windows_library = ["\\lib\\", "\\Lib\\"].iter().any(|part| file.contains(part));
+        // For a library with no debugging data, they give a bare source or object file in place of the binary.
+        let is_bare =
+            self.line == 0 && !file.contains('/') && [".o", ".cpp"].iter().any(|end| file.ends_with(end));
+        let is_others = is_windows_library
+            || is_bare
+            || OTHERS_FILES.iter().any(|part| file.contains(part))
             || SYSTEM_FOLDERS.iter().any(|folder| file.starts_with(folder))
             || ["/lib/python3", "/lib64/python3"].iter().any(|part| file.contains(part))
             || OTHERS_FUNCTIONS.iter().any(|start| name.starts_with(start))
@@ -171,6 +178,22 @@ mod tests {
         let backward = [("at::empty", "??", 0), ("torch::autograd::generated::MulBackward0::apply", "", 0)];
         assert_eq!(site(&backward).unwrap(), "torch::autograd::generated::MulBackward0::apply");
         assert_eq!(site(&[]), None);
+    }
+
+    #[test]
+    fn the_frames_of_pytorchs_own_snapshots_are_told_apart() {
+        let windows = [
+            ("convert", r"C:\job\.venv\Lib\site-packages\torch\module.py", 9),
+            ("deepcopy", r"C:\python\lib\copy.py", 8),
+            ("main", r"C:\job\train.py", 7),
+        ];
+        assert_eq!(site(&windows).unwrap(), r"C:\job\train.py:7 in main");
+        let backward = [
+            ("void at::native::fill<float>()", "RegisterCUDA.cpp", 0),
+            ("torch::autograd::generated::MulBackward0::apply", "", 0),
+            ("execute_native_thread_routine", "thread48.o", 0),
+        ];
+        assert_eq!(site(&backward).unwrap(), "torch::autograd::generated::MulBackward0::apply");
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The `aclalloc` command as a user runs it, on the host back end and the simulated device.
 
 mod check;
+mod export;
 mod inputs;
 mod lag;
 mod policy;
@@ -11,6 +12,7 @@ mod run;
 mod snapshots;
 mod stored_formats;
 mod support;
+mod why;
 mod workloads;
 
 use std::fs::File;

@@ -82,7 +82,13 @@ def write_log(file, has_stacks):
 
 def own_snapshot():
     def block(address, size, stack):
-        return {"address": hex(address), "size": size, "stream": "0x0", "tag": None, "stack": stacks.index(stack)}
+        return {
+            "address": hex(address),
+            "size": size,
+            "stream": "0x0",
+            "tag": None,
+            "stack": stacks.index(stack),
+        }
 
     history = [
         {"action": action, **block(address, size, stack), "thread": thread, "time_us": 10_000 * number}
@@ -106,7 +112,11 @@ def torch_snapshot():
     def piece(address, size, stack):
         return {"address": address, "size": size, "state": "active_allocated", "frames": listed(stack)}
 
-    actions = {"allocate": ["alloc"], "free": ["free_requested", "free_completed"], "allocate failure": ["oom"]}
+    actions = {
+        "allocate": ["alloc"],
+        "free": ["free_requested", "free_completed"],
+        "allocate failure": ["oom"],
+    }
     history = [
         {"action": name, "size": size, "stream": 0, "time_us": 10_000 * number}
         | ({"device_free": 0} if name == "oom" else {"addr": address})
@@ -115,7 +125,13 @@ def torch_snapshot():
         for name in actions[action]
     ]
     blocks = [piece(address, *rest) for address, rest in live.items()]
-    segment = {"device": 0, "address": 0x7F00_0000_0000, "total_size": capacity, "stream": 0, "blocks": blocks}
+    segment = {
+        "device": 0,
+        "address": 0x7F00_0000_0000,
+        "total_size": capacity,
+        "stream": 0,
+        "blocks": blocks,
+    }
     return {"segments": [segment], "device_traces": [history]}
 
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
-use crate::snapshots::snapshot;
+use crate::snapshots::{leak, snapshot};
 use crate::support::*;
 
 fn data_of(page: &str) -> Value {
@@ -102,6 +102,59 @@ fn a_crowded_trace_gives_a_small_page_that_keeps_its_totals() {
         Vec::from_iter((BLOCKS - 499..=BLOCKS).rev())
     );
     assert_eq!(data["never_freed"]["bytes"], (1..=BLOCKS).sum::<u64>());
+}
+
+/// The bytes of all rows at each moment that the page has, by its number of events.
+fn totals(by_site: &Value) -> Vec<(u64, u64)> {
+    let mut held = vec![0; by_site["rows"].as_array().unwrap().len()];
+    let total = |moment: &Value| {
+        numbers(&moment["rows"]).chunks(3).for_each(|change| held[change[0] as usize] = change[1]);
+        (moment["events"].as_u64().unwrap(), held.iter().sum())
+    };
+    by_site["moments"].as_array().unwrap().iter().map(total).collect()
+}
+
+#[test]
+fn teardown_does_not_hide_what_was_never_freed() {
+    for change in ["", "is_marked = fails = False", "tears_down = False"] {
+        let data = report(&leak("teardown.csv", "plain-log", change));
+        assert_eq!(
+            (&data["never_freed"]["bytes"], &data["groups"][0][0]["live"]),
+            (&json!(640 * MIB), &json!(640 * MIB))
+        );
+        assert_eq!(data["by_site"]["growing"][0]["to"], 576 * MIB, "{change}");
+    }
+}
+
+#[test]
+fn many_stacks_and_failures_give_a_small_page_whose_moments_are_exact() {
+    const STACKS: u64 = 3000;
+    let mut log = String::from("Action,Pointer,Size,Stream,Device,Stack,Detail\n");
+    let mut live = vec![0];
+    for stack in 0..STACKS {
+        let frame =
+            json!({"function": "<".repeat(200), "file": format!("/{stack}.py"), "line": 1}).to_string();
+        writeln!(log, "frame,,,,,{stack},\"{}\"", frame.replace('"', "\"\"")).unwrap();
+        writeln!(log, "stack,,,,,{stack},\"{:?}\"", [stack, stack / 2, stack / 4, 0]).unwrap();
+    }
+    for round in 0..9 {
+        for stack in 0..STACKS {
+            let (action, size) = (["allocate", "free"][round % 2], 1000 + stack);
+            writeln!(log, "{action},{:x},{size},0,0,{stack},", stack + 1).unwrap();
+            live.push(if round % 2 == 0 { live.last().unwrap() + size } else { live.last().unwrap() - size });
+            log += if stack % 10 == 0 { "allocate failure,0,8,0,0,0,\n" } else { "" };
+        }
+    }
+    let page =
+        run(&["report", &scratch_file("stacks.csv", log.as_bytes()), "-o", "-", "--at", "12345"]).stdout;
+    assert!(page.len() < 5_000_000, "{}", page.len());
+    let by_site = &data_of(&page)["by_site"];
+    let totals = totals(by_site);
+    assert!(totals.len() > 1000 && totals.iter().all(|&(events, bytes)| bytes == live[events as usize]));
+    let names = column(&by_site["named"], "name");
+    for name in ["peak", "end", "12345", "failure:1", "failure:2700"] {
+        assert!(names.as_array().unwrap().contains(&json!(name)), "{name}");
+    }
 }
 
 #[test]

@@ -10,9 +10,17 @@ use crate::support::*;
 
 /// `make_snapshot.py` describes the contents.
 pub fn snapshot(name: &str, protocol: impl ToString, change: &str) -> String {
-    let (script, path) =
-        (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/make_snapshot.py"), scratch_path(name));
-    let made = Outcome::of(Command::new("python3").args([script, &path, &protocol.to_string(), change]));
+    made_by("make_snapshot.py", name, &protocol.to_string(), change)
+}
+
+/// `make_leak.py` describes the contents.
+pub fn leak(name: &str, format: &str, change: &str) -> String {
+    made_by("make_leak.py", name, format, change)
+}
+
+fn made_by(script: &str, name: &str, format: &str, change: &str) -> String {
+    let (script, path) = (format!("{ROOT}/tests/cli/{script}"), scratch_path(name));
+    let made = Outcome::of(Command::new("python3").args([&script, &path, format, change]));
     assert_eq!(made.status, 0, "{}", made.stderr);
     path
 }

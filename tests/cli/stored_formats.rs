@@ -9,6 +9,8 @@ use crate::support::*;
 
 const TRACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/trace-1.csv");
 const SNAPSHOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/snapshot-1.json");
+const TRACE_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/trace-2.csv");
+const SNAPSHOT_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/snapshot-2.json");
 
 fn replay(path: &str) -> Outcome {
     run(&["replay", "--json", "--passes", "1", path])
@@ -30,6 +32,79 @@ fn the_samples_replay_and_their_tags_reach_the_report() {
         assert_eq!(run(&["report", sample, "-o", &page]).status, 0);
         assert!(fs::read_to_string(page).unwrap().contains("kv cache, "));
     }
+}
+
+fn why(path: &str) -> Value {
+    run(&["why", "--json", "--no-replay", path]).json()
+}
+
+#[test]
+fn the_samples_of_version_2_open_with_their_stacks_and_failures() {
+    assert_eq!(
+        (figures(TRACE_2), figures(SNAPSHOT_2)),
+        (json!([5, 2, 4 * MIB + 1000, 1]), figures(SNAPSHOT))
+    );
+    for sample in [TRACE_2, SNAPSHOT_2] {
+        let (moment, site) = (&why(sample)["moment"], "/home/me/my \"job\", é/train.py:12 in step");
+        assert_eq!((&moment["sites"][0]["site"], &moment["failure"]["site"]), (&json!(site), &json!(site)));
+        assert_eq!(moment["failure"]["capacity_bytes"], 8 * MIB);
+        assert_eq!(moment["sites"][0]["stack"].as_array().unwrap().len(), 3);
+    }
+}
+
+#[test]
+fn a_missing_frame_or_stack_gives_a_shorter_stack_and_a_note() {
+    for (sample, whole, broken, frames) in [
+        (TRACE_2, "[0,1,2]", "[9,1,2]", 2),
+        (TRACE_2, ",,stack,,,,,,0,", ",,stack,,,,,,7,", 1),
+        (SNAPSHOT_2, "[2,3,4]", "[2,3,4000000000]", 2),
+        (SNAPSHOT_2, r#""stack": 1"#, r#""stack": 2"#, 1),
+    ] {
+        let text = fs::read_to_string(sample).unwrap().replace(whole, broken);
+        let answer = why(&scratch_file("missing", text.as_bytes()));
+        assert_eq!(answer["peak"]["sites"][0]["stack"].as_array().unwrap().len(), frames, "{broken}");
+        assert!(answer["notes"].to_string().contains("shortened stacks"), "{broken}");
+    }
+    let text = fs::read_to_string(TRACE_2).unwrap().replace("[0,1,2]", "[0,-1");
+    replay(&scratch_file("missing", text.as_bytes())).assert_failed(1, &["line 6: Detail \"[0,-1\" is not"]);
+}
+
+#[test]
+fn stacks_may_begin_in_the_middle_of_a_recording() {
+    let text = fs::read_to_string(TRACE_2).unwrap();
+    let (header, rows) = text.split_once('\n').unwrap();
+    let (_, rows) = rows.split_once('\n').unwrap();
+    let start = fs::read_to_string(TRACE).unwrap().lines().take(2).collect::<Vec<_>>().join("\n");
+    let late = scratch_file("late.csv", format!("{start}\n{header}\n{rows}").as_bytes());
+    assert_eq!((figures(&late), &why(&late)["moment"]), (figures(TRACE_2), &why(TRACE_2)["moment"]));
+}
+
+#[test]
+fn a_recording_of_several_devices_gives_one() {
+    let text = fs::read_to_string(TRACE_2).unwrap() + "1,00:00:01,allocate,0x100,512,0x1,,1,,\n";
+    let file = scratch_file("devices.csv", text.as_bytes());
+    assert_eq!(figures(&file), figures(TRACE_2));
+    assert!(replay(&file).stderr.contains("the busiest of several devices"));
+    assert_eq!(run(&["why", "--json", &file, "--snapshot-device", "1"]).json()["peak"]["live_bytes"], 512);
+}
+
+#[test]
+fn any_name_that_the_library_takes_for_a_tag_is_read_back() {
+    let names =
+        ["\x1b".repeat(255), "\"".repeat(255), " ".into(), "'".into(), "é".repeat(127), "a,\r\n#b".into()];
+    let blocks = names.iter().zip(1..).map(|(name, number)| {
+        json!({"address": format!("{:#x}", number * MIB), "size": 8, "stream": "0x1", "tag": name})
+    });
+    let snapshot =
+        own_snapshot("tags.json", &[json!({"device": 0, "blocks": Vec::from_iter(blocks), "history": []})]);
+    // The replay gives the library those names, and the library writes the recording.
+    let recording = scratch_folder("tags") + "/trace.csv";
+    assert_eq!(
+        run(&["replay", &snapshot, "--passes", "1", "--config", &format!("trace={recording}")]).status,
+        0
+    );
+    assert!(fs::read_to_string(&recording).unwrap().contains(&r"\u{1b}".repeat(255)));
+    assert_eq!(figures(&recording), json!([24, 1, 48, null]));
 }
 
 #[test]

@@ -1,13 +1,15 @@
 """`aclalloc report`'s page in a real browser. `make test-page` runs these."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 HERE = Path(__file__).parent
 MIB = 1 << 20
@@ -21,12 +23,26 @@ ROWS = [
 ]
 
 
-@pytest.fixture(scope="session")
-def browser():
+def aclalloc(*arguments):
+    command = [os.environ["ACLALLOC_COMMAND"], *arguments]
+    subprocess.run(command, check=True, env={"ACLALLOC_CONFIG": "backend=host"}, timeout=120)
+
+
+def write_leak(folder, kind="log", change=""):
+    subprocess.run([sys.executable, HERE / "make_leak.py", folder / "run", kind, change], check=True)
+    return folder / "run"
+
+
+def chromium():
     path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
     assert path, "install chromium, or name another build of it in CHROMIUM"
+    return path
+
+
+@pytest.fixture(scope="session")
+def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=chromium())
 
 
 @pytest.fixture
@@ -38,9 +54,8 @@ def show(browser, tmp_path):
     page.on("console", lambda message: complaints.append(message.text))
     page.on("request", lambda request: requests.append(request.url))
 
-    def open_report(trace):
-        command = [os.environ["ACLALLOC_COMMAND"], "report", trace, "-o", report]
-        subprocess.run(command, check=True, env={"ACLALLOC_CONFIG": "backend=host"}, timeout=120)
+    def open_report(trace, *options):
+        aclalloc("report", trace, "-o", report, *options)
         page.goto(report.as_uri())
         return page
 
@@ -155,7 +170,10 @@ def test_a_snapshot_shows_its_recorded_bytes_and_its_notes(show, tmp_path):
     subprocess.run([sys.executable, HERE / "make_snapshot.py", tmp_path / "snapshot.pickle", "4"], check=True)
     page = show(tmp_path / "snapshot.pickle")
     expect(page.locator("#figures")).to_contain_text("Reserved as recorded84.00 MiB")
-    expect(page.locator("#notes")).to_contain_text("on entry 8")
+    expect(page.locator("#notes")).to_contain_text("on entry 11")
+    expect(page.locator("#verdict")).to_have_text(
+        "Out of memory: The program asked for 1.00 TiB and did not get it."
+    )
     expect(page.locator("#grouping")).to_be_hidden()
     assert [tip_at(page, share)["reserved as recorded"] for share in (0.5, 0.95)] == [
         "84.00 MiB",
@@ -174,7 +192,8 @@ def test_many_streams_share_the_last_band(show, tmp_path):
 def test_one_byte_is_enough_for_a_page(show, tmp_path):
     (tmp_path / "log.csv").write_text("Action,Pointer,Size,Stream\nallocate,1,1,0\nfree,1,1,0\n")
     page = show(tmp_path / "log.csv")
-    expect(page.locator("#never-freed-caption")).to_contain_text("frees every block")
+    expect(page.locator("#never-freed-heading")).to_have_text("Held until teardown")
+    assert table(page, "#sites") == [["blocks of up to 512 B", "1 B", "100.0%", "1"]]
     assert tip_at(page, 0.1)["live"] == "1 B"
 
 
@@ -187,3 +206,117 @@ def test_the_sample_fits_the_window(show, width):
         "width => document.querySelector('.area').getBoundingClientRect().right < width", arg=width
     )
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+LEAK, WEIGHTS, SCRATCH = (
+    "/home/me/train.py:12 in main",
+    "/home/me/train.py:7 in main",
+    "/home/me/model.py:30 in forward",
+)
+
+
+def live_by_site(page):
+    return {row[0].removesuffix(" kept growing"): row[1] for row in table(page, "#sites")}
+
+
+def flame_shares(page):
+    whole = page.locator("#flame").bounding_box()["width"]
+    bars = "bars => bars.map(bar => [bar.textContent, bar.getBoundingClientRect().width])"
+    return {name: round(width / whole, 2) for name, width in page.locator("#flame button").evaluate_all(bars)}
+
+
+@pytest.mark.parametrize("kind", ["log", "snapshot", "pickle"])
+def test_a_leak_is_named_at_the_failure_although_all_is_freed(show, tmp_path, kind):
+    page = show(write_leak(tmp_path, kind))
+    expect(page.locator("#verdict p")).to_have_text(
+        [
+            f"Out of memory: {SCRATCH} asked for 16.00 MiB and did not get it.",
+            f"Kept growing: {LEAK}, to 576.00 MiB.",
+        ]
+    )
+    expect(page.locator("#figures")).to_contain_text("Held until teardown640.00 MiB")
+    assert table(page, "#sites") == [
+        [f"{LEAK} kept growing", "576.00 MiB", "90.0%", "144"],
+        [WEIGHTS, "64.00 MiB", "10.0%", "8"],
+    ]
+    assert table(page, "#growing") == [[LEAK, "0 B", "576.00 MiB", "144"]]
+    mark = page.locator("#timeline .failure").bounding_box()
+    assert mark["x"] + mark["width"] / 2 == pytest.approx(spot(page, 440 / 592)[0], abs=2)
+
+
+def test_a_moment_is_picked_by_list_click_key_or_option(show, tmp_path):
+    page = show(write_leak(tmp_path), "--at", "39")
+    assert live_by_site(page) == {WEIGHTS: "64.00 MiB", LEAK: "40.00 MiB", SCRATCH: "16.00 MiB"}
+    page.get_by_role("slider").press("ArrowRight")
+    assert live_by_site(page) == {WEIGHTS: "64.00 MiB", LEAK: "40.00 MiB"}
+    page.locator("#moment").select_option(label="The peak")
+    assert live_by_site(page) == {LEAK: "572.00 MiB", WEIGHTS: "64.00 MiB", SCRATCH: "16.00 MiB"}
+    for axis in ["Events", "Time"]:
+        page.get_by_label(axis, exact=True).check()
+        shown = tip_at(page, 0.3)["live"]
+        page.mouse.click(*spot(page, 0.3))
+        expect(page.locator("#moment-caption")).to_contain_text(f"{shown} in ")
+        # A step is five pixels wide.
+        assert live_by_site(page)[LEAK] in ("224.00 MiB", "228.00 MiB")
+        page.mouse.click(*spot(page, 442 / 592))
+        expect(page.locator("#moment")).to_have_value("failure:1")
+
+
+def test_the_flame_graph_is_to_scale_and_widens_a_call(show, tmp_path):
+    page = show(write_leak(tmp_path))
+    callers = {"all live blocks": 1, "<module> (train.py:20)": 1}
+    weights = ["main (train.py:7)", "to (module.py:1300)"]
+    assert flame_shares(page) == callers | {"main (train.py:12)": 0.9} | dict.fromkeys(weights, 0.1)
+    expect(page.locator("#flame .library")).to_have_text(weights[1:])
+    page.get_by_role("button", name=weights[0]).hover()
+    assert table(page, "#tip") == [[WEIGHTS], ["live", "64.00 MiB, 10.0%"]]
+    page.get_by_role("button", name=weights[0]).click()
+    assert flame_shares(page) == callers | dict.fromkeys(weights, 1)
+
+
+def test_names_of_files_and_functions_stay_text(show, tmp_path):
+    page = show(write_leak(tmp_path, change=f"SCRATCH = LEAK = [({MARKUP!r}, {MARKUP!r}, 1)]"))
+    site = f"{MARKUP}:1 in {MARKUP}"
+    assert site in live_by_site(page) and table(page, "#growing")[0][0] == site
+    expect(page.locator("#verdict p")).to_contain_text([MARKUP[:50], site])
+    page.locator("#flame .own").first.hover()
+    assert table(page, "#tip")[0] == [site] and page.locator("img").count() == 0
+
+
+def test_long_names_and_deep_recursion_fit_a_narrow_window(show, tmp_path):
+    change = "LEAK[:1] = [('f' * 900, '/x' * 900 + '.py', 1 + n % 2) for n in range(10_000)]"
+    page = show(write_leak(tmp_path, "pickle", change))
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.wait_for_function("document.documentElement.scrollWidth <= 360")
+    live = page.locator("#sites td", has_text="576.00 MiB").bounding_box()
+    assert live["x"] + live["width"] < 360 and page.locator("#flame button").count() < 100
+
+
+def test_chromiums_trace_viewer_reads_the_export_for_perfetto(browser, tmp_path):
+    aclalloc("export", write_leak(tmp_path), "-o", tmp_path / "run.json")
+    # The viewer is one of the pages that a new profile has turned off.
+    (tmp_path / "Local State").write_text('{"internal_only_uis_enabled": true}')
+    page = browser.browser_type.launch_persistent_context(tmp_path, executable_path=chromium()).new_page()
+    with contextlib.suppress(Error):
+        page.goto("chrome://tracing")
+    if not page.evaluate("'tr' in window"):
+        pytest.skip("this build of Chromium has no chrome://tracing")
+    found = page.evaluate(
+        """text => {
+            const model = new tr.Model();
+            new tr.importer.Import(model).importTraces([text]);
+            const [process] = model.getAllProcesses();
+            const highest = (counter) => [counter.name, Math.max(...counter.series[0].samples.map((each) => each.value))];
+            return {
+                warnings: model.importWarnings,
+                counters: Object.fromEntries(Object.values(process.counters).map(highest)),
+                slices: model.getAllThreads().flatMap((each) => each.asyncSliceGroup.slices).map((each) => each.title),
+                marks: model.instantEvents.map((each) => each.title),
+            };
+        }""",
+        (tmp_path / "run.json").read_text(),
+    )
+    page.context.close()
+    assert found["warnings"] == [] and found["marks"] == ["peak", "out of memory", "teardown"]
+    assert found["counters"] == {"live": 652 * MIB, LEAK: 576 * MIB, WEIGHTS: 64 * MIB, SCRATCH: 16 * MIB}
+    assert Counter(found["slices"]) == {LEAK: 144, SCRATCH: 144, WEIGHTS: 8}

@@ -49,7 +49,8 @@ impl Events<'_> {
             ("tid", json!(1)),
         ];
         common.into_iter().for_each(|(key, value)| event[key] = value);
-        write!(self.file, ",\n{event}")
+        // Perfetto misses the end of a text whose last character is a backslash in its short form.
+        write!(self.file, ",\n{}", event.to_string().replace(r"\\", r"\u005c"))
     }
 
     fn count(&mut self, name: &str, event: usize, bytes: u64) -> io::Result<()> {

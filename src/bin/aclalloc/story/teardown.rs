@@ -9,6 +9,10 @@ use crate::trace::Trace;
 /// Teardown frees at least so many times the bytes that it allocates.
 const FREED_PER_ALLOCATED: u128 = 8;
 
+/// Fewer frees at the end are no teardown, unless they take one part in so many of the live bytes.
+const LEAST_FREES: usize = 3;
+const LIVE_PER_FREED: u64 = 8;
+
 /// How many events are the work's.
 pub(super) fn work_end(trace: &Trace, sites: &Sites) -> usize {
     let latest = trace.exit_mark.filter(|&mark| mark > 0).unwrap_or(trace.lines.len());
@@ -32,7 +36,10 @@ pub(super) fn work_end(trace: &Trace, sites: &Sites) -> usize {
     for step in trace.steps().take(latest) {
         let (longest, life) = (&mut longest_lives[sites.of_stack(step.stack)], step.index - step.born);
         if step.index >= top && life > *longest {
-            return step.index;
+            let live = step.live + step.size;
+            let left = trace.steps().nth(latest - 1).map_or(0, |last| last.live);
+            let is_slight = latest - step.index < LEAST_FREES && left > live - live / LIVE_PER_FREED;
+            return if is_slight { latest } else { step.index };
         }
         *longest = life.max(*longest);
     }

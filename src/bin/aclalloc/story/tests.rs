@@ -1,5 +1,8 @@
 use std::fmt::Write;
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::*;
 
 const MIB: u64 = 1 << 20;
@@ -170,5 +173,39 @@ fn moments_are_found_by_name_or_refused_with_the_reason() {
         ("-1s", "expected peak"),
     ] {
         assert!(events(text).unwrap_err().contains(cause), "{text}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), cases: 500, ..ProptestConfig::default() })]
+
+    #[test]
+    fn sites_hold_what_a_plain_count_gives(steps in prop::collection::vec((0..12usize, 1..9u64, 0..20u8), 1..80)) {
+        const SITES: [&str; 3] = ["a", "b", "c"];
+        let (mut run, mut slots, mut expected) = (Run::default(), [None; 12], Vec::new());
+        for (slot, mib, chance) in steps {
+            run.is_exiting |= chance == 0;
+            if chance == 1 {
+                run.row("allocate failure", 0, mib, "");
+            }
+            match slots[slot].take() {
+                Some((block, _)) => run.free([block]),
+                None => slots[slot] = Some((run.allocate(mib, SITES[slot % 3]), mib * MIB)),
+            }
+            let held = |site| slots[site..].iter().step_by(3).flatten().map(|(_, bytes)| bytes).sum::<u64>();
+            expected.push([0, 1, 2].map(held));
+        }
+        let Story { trace, sites, work_end, growth } = run.story();
+        let place = |site| SITES.iter().position(|name| sites.frame(site).function.ends_with(name)).unwrap();
+        let mut sweep = Sweep::new(&trace);
+        for (events, expected) in (1..).zip(&expected) {
+            let mut held = [0; 3];
+            sweep.by_site(events, &sites).iter().for_each(|share| held[place(share.site)] = share.held.bytes);
+            prop_assert_eq!(&held, expected);
+        }
+        prop_assert!((1..=expected.len()).contains(&work_end));
+        for each in growth {
+            prop_assert!(each.from_bytes < each.to_bytes && each.to_bytes == expected[each.until - 1][place(each.site)]);
+        }
     }
 }

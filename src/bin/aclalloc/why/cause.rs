@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::remedies::Remedies;
+use super::remedies::{LARGEST_REPLAY, Remedies};
 use crate::replay::PAGE;
 use crate::story::{Moment, Story};
 use crate::trace::Room;
@@ -55,7 +55,9 @@ impl Facts {
     pub(super) fn cause(&self, remedies: Option<&Remedies>) -> Option<Cause> {
         let nearly_fills = |capacity: u64| self.needed() > capacity - capacity / PARTS;
         let Some(room) = self.room else {
-            let remedies = remedies?;
+            let Some(remedies) = remedies else {
+                return (self.needed() > LARGEST_REPLAY).then_some(Cause::LiveBytes);
+            };
 
             return Some(if self.request.is_some() && !nearly_fills(self.earlier_peak) {
                 // The run had held more before, so its live bytes alone cannot have been too many.

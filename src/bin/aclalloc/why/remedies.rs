@@ -13,11 +13,12 @@ use crate::story::{Moment, Story};
 use crate::trace::Trace;
 
 /// The environment's values of these are meant for the user's program, and the replays find their own limits.
-const NEUTRAL: &str =
-    "budget=none,reserve=none,debug=off,idle_release=off,history=off,stacks=off,group=none,";
+const NEUTRAL: &str = "budget=none,reserve=none,debug=off,idle_release=off,history=off,group=none,";
 const USUAL_CAPACITY: u64 = 80 << 30;
 /// The simulated device is this many times the live bytes, so that it is never in the way.
 const CAPACITY_PER_LIVE: u64 = 4;
+/// In live bytes. It is far more than any device has.
+pub(super) const LARGEST_REPLAY: u64 = *CAPACITIES.end() as u64 / CAPACITY_PER_LIVE;
 
 /// For a failure, the run is the part up to it with the request granted. Otherwise it is the whole.
 #[derive(Serialize)]
@@ -67,8 +68,8 @@ pub(super) fn test(
         }
         trace = trace.granting(failure);
     }
-    let (live_bytes, largest) = (trace.peak_live_bytes, *CAPACITIES.end() as u64);
-    if live_bytes > largest / CAPACITY_PER_LIVE {
+    let live_bytes = trace.peak_live_bytes;
+    if live_bytes > LARGEST_REPLAY {
         return Ok(None);
     }
     let capacity = (CAPACITY_PER_LIVE * live_bytes).max(USUAL_CAPACITY).next_multiple_of(PAGE) as usize;

@@ -1,6 +1,6 @@
 const FLAME_ROW = 21;
-/** A call that holds less than this share of the width is not drawn. */
-const LEAST_FLAME_SHARE = 0.002;
+/** A call with less of the width than the first share is not drawn, and with less than the second, not opened. */
+const [LEAST_DRAWN_SHARE, LEAST_OPENED_SHARE] = [0.002, 0.02];
 
 /** Call 0 is the root, and a call comes after its caller. */
 const callerOf = (call) => bySite.calls[call - 1][0];
@@ -42,9 +42,9 @@ function drawFlameGraph(held) {
   const addCallees = (caller, depth, start) => {
     for (const call of callees[caller].sort((first, second) => bytes[second] - bytes[first])) {
       const share = bytes[call] / bytes[view.focus];
-      if (share < LEAST_FLAME_SHARE) break;
+      if (share < LEAST_DRAWN_SHARE) break;
       addBar(call, depth, start, share);
-      addCallees(call, depth + 1, start);
+      if (share >= LEAST_OPENED_SHARE) addCallees(call, depth + 1, start);
       start += share;
     }
   };

@@ -87,16 +87,18 @@ function drawSites() {
   drawFlameGraph(held);
 }
 
-/** Each growing site's bytes over the run, as a small line. */
+/** Each growing site's bytes up to teardown, as a small line. */
 function sparkLines() {
   const places = new Map(bySite.growing.map(({ site }, place) => [site, place]));
   const rows = [...bySite.rows.entries()].filter(([, [, site]]) => places.has(site));
   const series = bySite.growing.map(() => bySite.moments.map(() => 0));
   sweep((moment, held) => rows.forEach(([row, [, site]]) => (series[places.get(site)][moment] += held[row].bytes)));
-  return series.map((values) => {
+  const end = report.events - report.teardown_events;
+  return series.map((all) => {
+    const values = all.filter((_, moment) => bySite.moments[moment].events <= end);
     const highest = Math.max(1, ...values);
     const point = (bytes, moment) =>
-      `${((SPARK.width * bySite.moments[moment].events) / report.events).toFixed(1)},` +
+      `${((SPARK.width * bySite.moments[moment].events) / end).toFixed(1)},` +
       (1 + (SPARK.height - 2) * (1 - bytes / highest)).toFixed(1);
     return svg("svg", { class: "spark", ...SPARK }, svg("polyline", { points: values.map(point).join(" ") }));
   });

@@ -90,10 +90,10 @@ function drawTimeline() {
   }
   const isInView = (column) => from <= column && column < to;
   const picked = columnOf(view.named ?? bySite.moments[view.moment]);
-  if (isInView(picked)) parts.push(upright(x(picked + 0.5), "picked"));
   for (const at of new Set(timeline.failure_columns.filter(isInView).map((column) => Math.round(x(column + 0.5))))) {
     parts.push(svg("path", { class: "failure", d: `M${at},${bottom}V${MARGIN.top + 4}l-5,-8h10l-5,8` }));
   }
+  if (isInView(picked)) parts.push(svg("path", { class: "picked", d: `M${x(picked + 0.5)},${bottom - 10}l-6,10h12Z` }));
   const overlay = svg("g", {});
   chart.replaceChildren(...parts, overlay);
 

@@ -173,6 +173,38 @@ fn each_limit_refuses_endless_json() {
     assert!(limited(many.as_bytes(), small).contains("88888 bytes of memory"));
 }
 
+#[test]
+fn our_own_history_is_bounded_by_its_entries_and_not_its_bytes() {
+    let event = format!(
+        r#"{{"action": "allocate", "address": "0x0", "size": 1, "stream": "0x0", "tag": "{}"}}"#,
+        "\\u001b".repeat(255)
+    );
+    let block = r#"{"address": "0x8", "size": 1, "stream": "0x0"}"#;
+    let device =
+        format!(r#"{{"device": 0, "blocks": [{block}], "history": [{}]}}"#, [&*event; 100].join(","));
+    let text = format!(r#"{{"devices": [{device}, {device}], "format": "aclalloc-snapshot", "version": 1}}"#);
+    let exact = Limits { unpacked_bytes: 999, lines: 202, devices: 2, ..LIMITS };
+    Trace::read(text.as_bytes(), Options::default(), exact).unwrap();
+    assert_eq!(limited(text.as_bytes(), Limits { lines: 201, ..exact }), "more than 201 entries");
+    assert_eq!(limited(text.as_bytes(), Limits { devices: 1, ..exact }), "more than 1 devices");
+    assert!(limited(text.replace("history", "later").as_bytes(), exact).starts_with("more than 999 bytes"));
+}
+
+#[test]
+fn a_stack_that_many_entries_repeat_is_kept_once() {
+    let frame = r#"{"filename": "a.py", "line": 3, "name": "size"}"#;
+    let frames = [frame; 100].join(",") + ", null, {}";
+    let entry = |action| {
+        format!(r#"{{"action": "{action}", "addr": 8, "size": 1, "stream": 0, "frames": [{frames}]}}"#)
+    };
+    let entries = (entry("snapshot") + ",").repeat(200) + &entry("alloc");
+    let many = format!(r#"{{"segments": [], "device_traces": [[{entries}]]}}"#);
+    let options = Options { with_story: true, ..Options::default() };
+    let trace = Trace::read(many.as_bytes(), options, Limits { snapshot_memory: 20_000, ..LIMITS }).unwrap();
+    let stack = Vec::from_iter(trace.stacks.frames(trace.event_stacks[0]).map(ToString::to_string));
+    assert_eq!(stack, ["a.py:3 in size"; 100]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), cases: 2000, ..ProptestConfig::default() })]
 
@@ -185,7 +217,7 @@ proptest! {
 
     #[test]
     fn damaged_json_is_refused_or_safe_to_replay(bytes in damaged(JSON.into())) {
-        if let Ok(trace) = read(bytes) {
+        if let Ok(trace) = Trace::with_story(&bytes) {
             prop_assert_eq!(run(&trace), trace.peak_live_bytes);
         }
     }
