@@ -16,6 +16,7 @@ from ._library import include_dir, library_path
 from ._memory import CPU, cpu_stream, free, malloc, record_stream
 from ._models import Model, outside_models
 from ._pressure import Shortage, add_pressure_callback, collect_garbage, remove_pressure_callback
+from ._shared import Shared, find_shared, open_shared
 from ._tags import configure_tag, sleep, tag, tags, wake
 
 # A test holds this against the crate's.
@@ -27,6 +28,7 @@ __all__ = [
     "MemoryInfo",
     "Model",
     "OutOfMemoryError",
+    "Shared",
     "Shortage",
     "TimeoutError",
     "UnsupportedRuntimeError",
@@ -40,6 +42,7 @@ __all__ = [
     "cpu_stream",
     "detach",
     "dump_snapshot",
+    "find_shared",
     "free",
     "include_dir",
     "library_path",
@@ -47,6 +50,7 @@ __all__ = [
     "memory_info",
     "metrics",
     "outside_models",
+    "open_shared",
     "record_stream",
     "remove_pressure_callback",
     "reset_peaks",

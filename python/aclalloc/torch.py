@@ -4,16 +4,19 @@ import ctypes
 import functools
 import threading
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from . import (
     _torch_allocator,
     _torch_backward,
     _torch_captures,
+    _torch_ipc,
     _torch_pluggable,
     _torch_pool,
     _torch_retry,
     _torch_settings,
+    _torch_shared,
     _torch_streams,
 )
 from ._control import memory_info
@@ -23,9 +26,10 @@ from ._library import as_stream, checked, function
 from ._objects import Stream
 from ._runtime import require
 
-__all__ = ["detach", "install", "is_installed", "mem_pool"]
+__all__ = ["detach", "install", "is_installed", "mem_pool", "shared"]
 
 _OLDEST = (2, 7)
+_Module = TypeVar("_Module")
 
 _detach = checked("aclallocTorchDetach")
 _installing = threading.RLock()
@@ -61,6 +65,7 @@ def _install() -> None:
                 raise
             _torch_pluggable.install(torch)
             _is_pluggable, obstacle = True, error
+        _torch_ipc.send_with(torch, _receive)
         _torch_streams.watch(torch)
         _torch_captures.watch(torch)
         _torch_backward.watch(torch)
@@ -70,6 +75,12 @@ def _install() -> None:
     if obstacle is not None:
         message = f"aclalloc serves PyTorch as a pluggable allocator, since {obstacle}. That loses {_torch_pluggable.LOST}"
         warnings.warn(message, stacklevel=3)
+
+
+def _receive(rebuild: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Rebuilds a CUDA tensor from another process's pool, which PyTorch's own allocator cannot map."""
+    _install()
+    return rebuild(*arguments)
 
 
 def is_installed() -> bool:
@@ -95,6 +106,16 @@ def mem_pool(**options: Any) -> Any:
         "aclallocTorchFreeSegment" if _torch_retry.reaches_the_pool(torch) else "aclallocTorchReleaseSegment"
     )
     return _torch_pool.new_pool(torch, _segment_allocator(torch, free), options)
+
+
+def shared(key: str, loader: Callable[[], _Module]) -> _Module:
+    """The module that `loader` returns, with one read-only copy of its tensors for the whole group.
+
+    The loader runs in the first process only, and the others wait for it. Its result must be picklable, and may
+    have tensors on the CPU and on GPUs. Each process gets those of the current GPU on its own current GPU, and
+    the loader runs once for each card. It needs the setting `group`, but not `install()`.
+    """
+    return _torch_shared.shared(require("torch", _OLDEST), key, loader)  # type: ignore[no-any-return]
 
 
 def detach(stream: Stream) -> None:

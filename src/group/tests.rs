@@ -9,6 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::calls::Place;
+use super::export::{Contents, Fetch};
 use super::folder::Folder;
 use super::grants::Grants;
 use super::ledger::Ledger;
@@ -16,6 +17,7 @@ use super::message::{self, Body, HEAD_BYTES, Kind, Message};
 use super::record::{self, Fault, Figures, Header, MemberId, Record, Stake, Wanted};
 use super::requests::*;
 use super::seat::Seat;
+use super::shared::{AskForCopy, Holding};
 use super::standing::{Bids, Standing};
 use super::wire::Writer;
 use crate::config::{Amount, GroupSettings};
@@ -70,6 +72,10 @@ fn read_as_anything(bytes: &[u8]) -> Result<()> {
         again::<Trim>,
         again::<SetLimit>,
         again::<Text>,
+        again::<Fetch>,
+        again::<Contents>,
+        again::<AskForCopy>,
+        again::<Holding>,
     ];
     readers.into_iter().map(|read| read(&message)).fold(again::<TakeSnapshot>(&message), Result::or)
 }
@@ -96,10 +102,17 @@ proptest! {
     }
 
     #[test]
-    fn a_changed_message_is_read_exactly_or_refused(kind in 0..12u8, changes in vec((any::<Index>(), any::<u8>()), 0..4), cut: Option<Index>) {
+    fn a_changed_message_is_read_exactly_or_refused(kind in 0..16u8, changes in vec((any::<Index>(), any::<u8>()), 0..4), cut: Option<Index>) {
         let tags = vec![("é".to_owned(), Figures::default()); 2];
         let lend = Lend { device: "host".into(), needed: 1, welcome: 2, includes_models: true, patience: Default::default() };
-        let samples = [message::frame(&Report { tags, ..Report::default() }), message::frame(&lend), message::frame(&Text("é".into()))];
+        let contents = Contents { extent: 9, size: 1, pieces: vec![4, 5], legacy: Some([7; _]), ..Contents::default() };
+        let samples = [
+            message::frame(&Report { tags, ..Report::default() }),
+            message::frame(&lend),
+            message::frame(&Text("é".into())),
+            message::frame(&contents),
+            message::frame(&Holding::default()),
+        ];
         for mut bytes in samples {
             prop_assert!(read_as_anything(&bytes).is_ok());
             changes.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);

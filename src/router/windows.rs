@@ -6,6 +6,7 @@
 //! devices that could use it has ended.
 
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::device::{self, Access, Address, Device, Life, PhysicalHandle};
 use crate::error::{Error, Result, unless_shutdown};
@@ -115,7 +116,9 @@ impl Window {
         if mapped.is_ok() {
             self.memory = Memory::Pages(at + size - self.whole.start);
         }
-        mapped.and(self.device.release_handle(handle))
+        let device = self.device;
+        undo(device, move || device.release_handle(handle));
+        mapped
     }
 
     /// Makes a window that is all mapped usable. `bytes` are the offsets of those that are the program's.
@@ -168,18 +171,6 @@ impl Window {
             release::release_promptly_after(self.device, fences, Box::new(move || drop(self)));
         }
     }
-
-    fn unmap(&self) -> Result<()> {
-        let Self { device, whole, .. } = self;
-        match self.memory {
-            Memory::Legacy(life) if life != device.life() => Ok(()),
-            Memory::Legacy(_) => device.close_legacy(whole.start),
-            Memory::Pages(0) => device.unreserve(whole.start, whole.len()),
-            Memory::Pages(mapped) => {
-                device.unmap(whole.start, mapped).and_then(|()| device.unreserve(whole.start, whole.len()))
-            }
-        }
-    }
 }
 
 impl Drop for Window {
@@ -190,9 +181,28 @@ impl Drop for Window {
             open.insert(bytes, Rights { windows: rights.windows - 1, ..rights });
         }
         drop(open);
-        if let Err(error) = unless_shutdown(self.unmap()) {
-            log::error!("memory that other processes have too could not be unmapped: {error}");
+        let (device, Range { start, end }) = (self.device, self.whole.clone());
+        match self.memory {
+            Memory::Legacy(life) => {
+                undo(device, move || if life == device.life() { device.close_legacy(start) } else { Ok(()) });
+            }
+            Memory::Pages(mapped) => {
+                let is_mapped = AtomicBool::new(mapped > 0);
+                undo(device, move || {
+                    if is_mapped.load(Relaxed) {
+                        device.unmap(start, mapped).map(|()| is_mapped.store(false, Relaxed))?;
+                    }
+                    device.unreserve(start, end - start)
+                });
+            }
         }
+    }
+}
+
+/// What the driver refuses now is left to the next trim.
+fn undo(device: Device, step: impl Fn() -> Result<()> + Send + 'static) {
+    if unless_shutdown(step()).is_err() {
+        device::keep_release(device, Box::new(move || step().map(|()| Some(0))));
     }
 }
 

@@ -91,11 +91,13 @@ public:
     }
 
     caching::ShareableHandle shareIpcHandle(void *address) override {
-        const auto block = books().find(address);
-        TORCH_CHECK(
-            !block || block->origin == Origin::ForeignPool,
-            "aclalloc cannot send its CUDA tensors to another process; send CPU tensors, or use NCCL");
-        return inner_.shareIpcHandle(address);
+        const auto ours = send(books(), address);
+        return ours ? *ours : inner_.shareIpcHandle(address);
+    }
+
+    std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+        const auto ours = receive(handle);
+        return ours ? ours : inner_.getIpcDevPtr(std::move(handle));
     }
 
 #if ACLALLOC_TORCH_SINCE(16)

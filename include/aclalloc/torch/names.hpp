@@ -36,6 +36,8 @@ struct Notes {
     PoolId pool = NO_POOL;
     /// The pool of PyTorch's allocator that it lies in, which the program may not know by that name.
     PoolId part = NO_POOL;
+    /// Whether other processes have a handle of it.
+    bool is_sent = false;
 };
 
 /// Who has placed a block.

@@ -5,6 +5,7 @@
 #include <c10/util/ThreadLocalDebugInfo.h>
 
 #include "accounts.hpp"
+#include "sending.hpp"
 #include "streams.hpp"
 
 namespace aclalloc::torch_detail {
@@ -135,8 +136,9 @@ private:
         return segment;
     }
 
-    /// Asks again once the pools that have ended are released. Returns why memory is still lacking, if it is.
+    /// Asks again once what PyTorch no longer needs is freed. Returns why memory is still lacking, if it is.
     template <class Ask> std::optional<std::string> overcome(aclError answer, Ask ask) {
+        if (answer == ACL_ERROR_RT_MEMORY_ALLOCATION && free_what_receivers_dropped()) answer = ask();
         if (answer != ACL_ERROR_RT_MEMORY_ALLOCATION) return check(answer), std::nullopt;
         std::string shortage = last_error();
         if (!release_ended_pools()) return shortage;
@@ -176,6 +178,7 @@ private:
 
     C10_NOINLINE void free_in_full(void *address) {
         const auto give_back = [&](const Block &block) {
+            if (block.notes && block.notes->is_sent) aclallocTorchWithdraw(address);
             if (!block.is_placed_by_library()) return unprofiled([&] { inner_.raw_delete(address); });
             streams.before_free(block.device);
             if (block.origin != Origin::Checkpointed || !pools.keep(block))
