@@ -161,6 +161,38 @@ fn waking_gets_its_memory_from_the_neighbours() {
 }
 
 #[test]
+fn inactive_models_are_lent_after_idle_memory_and_only_as_many_as_it_takes() {
+    let scene = Scene::of(100);
+    let mut lender = scene.member_after("", "load 30 older; load 30 newer; cache 30");
+    let mut asker = scene.member_after("", "take 40");
+    assert_eq!(lender.run("stat asleep_bytes"), 0);
+    asker.is_refused("take 62", &[&lender.pid()]);
+    assert_eq!(lender.run("stat asleep_bytes"), 0);
+    asker.run("take 30");
+    assert_eq!(lender.run("enter newer; stat asleep_bytes"), 30 * MIB);
+    asker.is_refused("take 2", &[&lender.pid()]);
+    asker.run("free-all");
+    lender.run("leave; enter older; check");
+}
+
+#[test]
+fn models_in_two_processes_take_turns() {
+    let scene = Scene::of(20);
+    let mut pair = [(); 2].map(|()| scene.member_after("", "load 14 model"));
+    for turn in [0, 1, 0, 1] {
+        pair[turn].run("enter model; check; leave");
+        assert_eq!(pair[1 - turn].held(), 0);
+    }
+}
+
+#[test]
+fn a_neighbours_models_and_ones_own_make_room_together() {
+    let scene = Scene::of(20);
+    let _lender = scene.member_after("", "load 8 theirs");
+    scene.member_after("", "load 8 ours; take 18; free; enter ours; check");
+}
+
+#[test]
 fn free_memory_counts_what_the_neighbours_would_lend() {
     let scene = Scene::of(100);
     let _lender = scene.member_after("", "take 10; cache 50");

@@ -9,7 +9,8 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
 use aclalloc::ffi::*;
-use aclalloc::{Block, Contents, Device, GraphPool, Stream};
+use aclalloc::settings::TagSettings;
+use aclalloc::{Block, Contents, Device, GraphPool, Model, Stream};
 use cudarc_of_program::driver::result::{memset_d8_async, stream};
 use cudarc_of_program::driver::sys::CUstreamCaptureMode;
 
@@ -24,6 +25,7 @@ struct Puppet {
     /// The two ends of each have its number in every byte.
     blocks: Vec<Block>,
     replayed: BTreeMap<usize, Block>,
+    models: Vec<Model>,
     gate: Option<Sender<()>>,
 }
 
@@ -70,6 +72,19 @@ impl Puppet {
                 Some((_, tag)) => aclalloc::with_tag(tag, || self.take(size()))??,
                 None => self.take(size())?,
             },
+            "load" => {
+                let model = Model::new(rest.split(' ').nth(1).unwrap(), &TagSettings::new())?;
+                // SAFETY: its block is touched only while it is active.
+                unsafe { model.loading(|| self.take(size())) }??;
+                self.models.push(model);
+            }
+            "enter" => {
+                let name = std::ffi::CString::new(rest)?;
+                // SAFETY: the name is a string.
+                check(unsafe { aclallocEnterModel(name.as_ptr(), 0, -1) })?;
+            }
+            // SAFETY: NULL stands for the innermost.
+            "leave" => check(unsafe { aclallocLeaveModel(std::ptr::null()) })?,
             "cache" => drop(self.stream()?.allocate(size())?),
             "free" => drop(self.blocks.pop()),
             "free-all" => self.blocks.clear(),

@@ -11,6 +11,7 @@ use crate::group::requests::{Lend, Released, Report, SetLimit, Survey, TakeSnaps
 use crate::group::{self, Connection, Figures, Kind, Message};
 use crate::router::caches;
 use crate::router::memory::DeviceMemory;
+use crate::router::models;
 use crate::{config, insight};
 
 const TAGS_REPORTED: usize = 10;
@@ -71,7 +72,7 @@ fn report(memory: &DeviceMemory) -> Report {
         command: group::command(),
         figures: publish_figures(memory),
         lendable: lendable_bytes(memory),
-        resting: 0,
+        resting: models::resting_bytes(memory),
         limit: memory.ledger.limit(),
         tags,
     }

@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::group::requests::{Lend, Released, Report};
 use crate::group::{self, Answers, MemberId, Place, Record, Standing, Want};
 use crate::router::memory::DeviceMemory;
+use crate::router::models;
 
 /// One survey, or one wait for a lender's streams, takes at most this part of the timeout. So there is time left
 /// to turn to others.
@@ -200,9 +201,18 @@ impl Asking<'_> {
         let answers =
             self.place.survey(&lenders, (self.left().min(self.slice), self.awaits_the_silent), is_enough);
         let Some(lack) = self.lack()?.filter(|lack| lack.lacking > 0) else { return Ok(true) };
-        let [idle, models] =
+        let [idle, mut models] =
             [Depth::Idle, Depth::Models].map(|depth| self.offers(&lack.standing, &answers, depth));
+        // The caller sees to the process's own models, once the others have given what they should.
+        let (own, rest) = (models::resting_bytes(self.memory), lack.lacking.saturating_sub(total(&idle)));
+        if total(&models) < rest && own >= rest {
+            models.clear();
+        }
         let offered = total(&idle).saturating_add(total(&models));
+        if offered == 0 && own >= lack.lacking {
+            return Ok(false);
+        }
+        let offered = offered.saturating_add(own);
         self.awaits_the_silent = offered < lack.lacking;
         if self.awaits_the_silent {
             let silent = lack.standing.lenders().filter(|lender| !answers.contains_key(&lender.member));

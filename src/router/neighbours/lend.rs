@@ -1,4 +1,4 @@
-//! What a member gives up when it is asked. It runs on a helper thread, and never blocks on a stream.
+//! What a member gives up when it is asked. It runs on a helper thread, and blocks on a stream only for a model's sleep.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -10,6 +10,7 @@ use crate::group::requests::{Lend, Released};
 use crate::order::{Urgency, graphs, whole_device};
 use crate::router::caches::trim;
 use crate::router::memory::DeviceMemory;
+use crate::router::models;
 use crate::{detours, device};
 
 /// Between two looks at work that has not ended. Each is twice the one before.
@@ -49,6 +50,13 @@ pub(super) fn lend(
         released.bytes += trim(memory, keep, Patience::None)?;
         if short_of(request.needed, released) == 0 {
             return Ok(Released { is_more_coming: false, ..released });
+        }
+        if request.includes_models {
+            let before = memory.ledger.reserved();
+            if models::put_one_to_sleep(memory)? {
+                released.bytes += before.saturating_sub(memory.ledger.reserved());
+                continue;
+            }
         }
         released.is_more_coming = memory.pool.idle_bytes().releasable > 0
             || has_frees_under_way(memory)
