@@ -172,7 +172,7 @@ fn inactive_models_are_lent_after_idle_memory_and_only_as_many_as_it_takes() {
     assert_eq!(lender.run("enter newer; stat asleep_bytes"), 30 * MIB);
     asker.is_refused("take 2", &[&lender.pid()]);
     asker.run("free-all");
-    lender.run("leave; enter older; check");
+    lender.run("leave newer; enter older; check");
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn models_in_two_processes_take_turns() {
     let scene = Scene::of(20);
     let mut pair = [(); 2].map(|()| scene.member_after("", "load 14 model"));
     for turn in [0, 1, 0, 1] {
-        pair[turn].run("enter model; check; leave");
+        pair[turn].run("enter model; check; leave model");
         assert_eq!(pair[1 - turn].held(), 0);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::ffi::CString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -64,7 +65,7 @@ impl Puppet {
         match verb {
             "configure" => aclalloc::configure(rest)?,
             "attach" => {
-                let settings = std::ffi::CString::new(rest)?;
+                let settings = CString::new(rest)?;
                 // SAFETY: the stream lives as long as the process.
                 check(unsafe { aclallocAttach(self.stream()?.native(), settings.as_ptr()) })?;
             }
@@ -78,13 +79,10 @@ impl Puppet {
                 unsafe { model.loading(|| self.take(size())) }??;
                 self.models.push(model);
             }
-            "enter" => {
-                let name = std::ffi::CString::new(rest)?;
-                // SAFETY: the name is a string.
-                check(unsafe { aclallocEnterModel(name.as_ptr(), 0, -1) })?;
-            }
-            // SAFETY: NULL stands for the innermost.
-            "leave" => check(unsafe { aclallocLeaveModel(std::ptr::null()) })?,
+            // SAFETY: the name is a string.
+            "enter" => check(unsafe { aclallocEnterModel(CString::new(rest)?.as_ptr(), 0, -1) })?,
+            // SAFETY: likewise.
+            "leave" => check(unsafe { aclallocLeaveModel(CString::new(rest)?.as_ptr()) })?,
             "cache" => drop(self.stream()?.allocate(size())?),
             "free" => drop(self.blocks.pop()),
             "free-all" => self.blocks.clear(),
