@@ -2,7 +2,7 @@
 
 TRACES ?= $(wildcard traces/*.csv.gz)
 
-.PHONY: bench bench-torch bench-pinned bench-stack-memory bench-start-up test-instructions
+.PHONY: bench bench-torch bench-pinned bench-shared bench-stack-memory bench-start-up test-instructions
 
 bench: all
 	$(CARGO_OUTPUT)/aclalloc replay --config allocator=pool --config allocator=direct --cuda-async \
@@ -21,6 +21,9 @@ bench-pinned: python-package runtimes-venv $(BRIDGED_DRIVER)
 
 bench-stack-memory: python-package
 	PYTHONPATH=$(BUILD)/python $(PYTHON) benches/stack_memory.py
+
+bench-shared: python-package runtimes-venv
+	$(IN_RUNTIMES_VENV) ACLALLOC_CONFIG=backend=host python benches/shared_weights.py
 
 bench-start-up: python-package
 	$(PYTHON) benches/start_up.py $(STAGED_PACKAGE)/bin/aclalloc $(OPTIONS)

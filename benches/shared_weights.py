@@ -24,11 +24,13 @@ def work(group: str | None, line: Connection) -> None:
     import torch
     from huggingface_hub import snapshot_download
     from transformers import GPT2LMHeadModel
+    from transformers.utils.logging import disable_progress_bar
 
     def load() -> Any:
         return GPT2LMHeadModel.from_pretrained(folder).eval()
 
     torch.set_num_threads(1)
+    disable_progress_bar()
     folder = snapshot_download("distilbert/distilgpt2", allow_patterns=["*config.json", "model.safetensors"])
     aclalloc.configure(group=group)
     start = time.perf_counter()
@@ -66,6 +68,8 @@ def main() -> int:
         for line in lines:
             line.send("measure")
         weights, wholes = zip(*(line.recv() for line in lines), strict=True)
+        for worker in multiprocessing.active_children():
+            worker.terminate()
     are_same, copies = all(own == expected for own in tokens), sum(weights) / size
     later = statistics.median(seconds[1:])
     print(f"tokens   {'the same' if are_same else 'DIFFERENT'} in {WORKERS} workers")

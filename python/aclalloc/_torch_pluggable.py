@@ -9,7 +9,7 @@ from ._library import address_of, library_path
 LOST = (
     "memory snapshots and history, MemPool, cudnn.benchmark, torch.compile's CUDA graphs, out-of-memory "
     "observers, the profiler's memory figures, sending CUDA tensors to other processes, and copies between "
-    " GPUs without peer access unless vmm=off"
+    "GPUs without peer access unless vmm=off"
 )
 _HOOKS = {
     "set_init_fn": "aclallocTorchInit",

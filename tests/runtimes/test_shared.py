@@ -8,11 +8,12 @@ import io
 import multiprocessing
 import os
 import signal
+import sys
 import tempfile
 
 import models
 import pytest
-from processes import ON_BRIDGE, ON_HOST, MiB, isolated
+from processes import ON_BRIDGE, ON_HOST, ROOT, MiB, isolated, run
 
 import aclalloc
 
@@ -37,12 +38,12 @@ class Worker:
     def __init__(self, function, *arguments):
         self.line, other_end = multiprocessing.Pipe()
 
-        def run():
+        def work():
             _kept, answer = function(*arguments)
             other_end.send(answer)
             signal.pause()
 
-        self.process = multiprocessing.get_context("fork").Process(target=run)
+        self.process = multiprocessing.get_context("fork").Process(target=work)
         self.process.start()
         other_end.close()
 
@@ -79,6 +80,12 @@ def test_bytes_are_filled_once():
             assert (table.is_first, ctypes.string_at(table.address, table.size)) == (False, b"hello")
         with pytest.raises(aclalloc.Error, match="closed"):
             table.publish()
+
+
+def test_the_manuals_four_workers(tmp_path):
+    example, env = ROOT / "python/examples/four_workers.py", {"ACLALLOC_CONFIG": f"group={tmp_path}/group"}
+    loaded, *scores = run(sys.executable, example, env=env | ONE_THREAD).stdout.splitlines()
+    assert "loads" in loaded and len(scores) == 4 and len(set(scores)) == 1
 
 
 def small_model():
