@@ -25,6 +25,7 @@ mod program;
 mod shrink;
 mod sleep;
 mod streams;
+mod swap;
 mod work;
 mod world;
 
@@ -62,7 +63,7 @@ fn no_byte_is_shared_or_lost_and_only_a_full_pool_refuses() {
     let fake = env::var_os("MODEL_FAKE").map(PathBuf::from);
     let number = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let (seed, cases) =
-        (number("MODEL_SEED", 1), number("MODEL_CASES", if fake.is_some() { 1520 } else { 200 }));
+        (number("MODEL_SEED", 1), number("MODEL_CASES", if fake.is_some() { 1600 } else { 200 }));
     let first = number("MODEL_FIRST", 1);
     let is_wanted = |family: &Family| env::var("MODEL_FAMILY").ok().is_none_or(|name| name == family.name);
     let turns = FAMILIES.into_iter().flat_map(|family| std::iter::repeat_n(family, family.turns));

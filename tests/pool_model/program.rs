@@ -17,6 +17,7 @@ pub const MIB: usize = 1 << 20;
 pub const PAGE: usize = 2 * MIB;
 pub const STREAMS: usize = 4;
 pub const TAGS: [&str; 2] = ["first", "second"];
+pub const MODEL: &str = TAGS[1];
 pub const DOORS: usize = 3;
 
 pub type Tag = Option<&'static str>;
@@ -25,6 +26,8 @@ pub type Tag = Option<&'static str>;
 pub struct Program {
     pub machine: Machine,
     pub limit: Option<usize>,
+    /// Whether the scope of [`MODEL`] is that of a model that is loading, and each sleep a swap of that.
+    pub has_model: bool,
     /// Whether PyTorch's hooks are set, or only its two functions.
     pub has_hooks: bool,
     pub streams: [(StreamKind, Option<Attachment>); STREAMS],
@@ -204,6 +207,7 @@ pub struct Family {
     /// How many times as often as usual these topics come up, and the rest.
     rates: &'static [(Topic, u32)],
     other_rate: u32,
+    has_model: bool,
 }
 
 const OWN_DOORS: &[Door] = &[Door::Malloc, Door::Callback, Door::Malloc, Door::Callback, Door::Advise];
@@ -223,6 +227,7 @@ const POOL: Family = Family {
     idiom: None,
     rates: &[],
     other_rate: 1,
+    has_model: false,
 };
 /// Short programs on few topics, for faults that take several particular steps in a row.
 const NARROW: Family = Family { turns: 4, most_ops: 50, limited: 0.1, other_rate: 0, ..POOL };
@@ -236,7 +241,7 @@ const WORKSPACES: Family = Family {
     ..NARROW
 };
 
-pub const FAMILIES: [Family; 10] = [
+pub const FAMILIES: [Family; 11] = [
     Family { name: "runtimes", doors: ALL_DOORS, ..POOL },
     Family { name: "graphs", turns: 3, doors: ALL_DOORS, rates: &[(Topic::Graphs, 4)], ..POOL },
     POOL,
@@ -273,6 +278,15 @@ pub const FAMILIES: [Family; 10] = [
         most_ops: 20,
         rates: &[(Topic::Resets, 100), (Topic::Sleep, 4)],
         ..NARROW
+    },
+    Family {
+        name: "swaps",
+        doors: &[Door::Malloc, Door::Callback, Door::Torch, Door::Cupy],
+        most_ops: 60,
+        limited: 0.001,
+        rates: &[(Topic::Sleep, 6), (Topic::Resets, 0)],
+        has_model: true,
+        ..POOL
     },
 ];
 
@@ -329,9 +343,10 @@ impl Family {
         };
         let ops = vec(step, 0..self.most_ops).prop_map(|steps| steps.concat());
         (machine, limit, weighted(0.75), streams, prop::array::uniform(select(doors)), ops).prop_map(
-            |(machine, limit, has_hooks, streams, doors, ops)| Program {
+            move |(machine, limit, has_hooks, streams, doors, ops)| Program {
                 machine,
                 limit,
+                has_model: self.has_model,
                 has_hooks,
                 streams,
                 doors,

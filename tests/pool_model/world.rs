@@ -13,7 +13,7 @@ use crate::doors::Exit;
 use crate::fake::{self, Handle};
 use crate::figures::{ALL_TAGS, Figures, stat};
 use crate::graphs::{Graph, GraphId};
-use crate::program::{Door, Op, Pace, Program, Runtime, STREAMS, StreamKind, TAGS, Tag};
+use crate::program::{Door, MODEL, Op, Pace, Program, Runtime, STREAMS, StreamKind, TAGS, Tag};
 use crate::streams::{Stream, StreamId};
 use crate::work::{STAGING_LEN, Work, made, ok};
 
@@ -35,6 +35,8 @@ pub struct World {
     /// Whether a graph lives, or the driver may not have reported the end of one yet.
     pub has_graph_memory: bool,
     pub scope: Tag,
+    /// The handle that keeps the model active between swaps.
+    pub stay: u64,
     pub asleep: BTreeSet<Tag>,
     pub last_freed: Handle,
     pub last_mark: u8,
@@ -78,6 +80,7 @@ impl World {
             capture: None,
             has_graph_memory: false,
             scope: None,
+            stay: 0,
             asleep: BTreeSet::new(),
             last_freed: null_mut(),
             last_mark: 0,
@@ -86,6 +89,10 @@ impl World {
             is_helper_at_work: false,
         };
         world.make_streams();
+        if world.program.has_model {
+            world.enter_model();
+            world.enter_scope(Some(MODEL));
+        }
         world
     }
 
@@ -126,6 +133,7 @@ impl World {
                 self.figures.reset_peaks();
             }
             Op::Scope(tag) => self.enter_scope(tag),
+            Op::Sleep(_) if self.program.has_model => self.swap(),
             Op::Sleep(nap) => self.sleep(nap),
             Op::Wake(tag) => self.wake(tag),
             Op::Capture { stream, announcer, shares_pool, ref body } => {
@@ -195,9 +203,13 @@ impl World {
         }
     }
 
-    fn enter_scope(&mut self, tag: Tag) {
-        self.scope.inspect(|_| ok(aclallocPopTag()));
-        tag.inspect(|&tag| ok(unsafe { aclallocPushTag(CString::new(tag).unwrap().as_ptr()) }));
+    pub fn enter_scope(&mut self, tag: Tag) {
+        self.scope.inspect(|_| ok(aclallocPopScope()));
+        match tag {
+            Some(MODEL) if self.program.has_model => ok(aclallocPushScope(self.stay)),
+            Some(tag) => ok(unsafe { aclallocPushTag(CString::new(tag).unwrap().as_ptr()) }),
+            None => {}
+        }
         self.scope = tag;
     }
 

@@ -154,6 +154,22 @@ static void sleepAndWake(void) {
     STEP(aclallocWake(0, NULL));
 }
 
+/* The limit has room for one of the two. */
+static void swapModels(aclrtStream stream) {
+    static const char *const names[] = {"read-only", "other"};
+    Block weights[COUNT_OF(names)];
+    OK(aclallocConfigureTag(names[0], "read_only=on"));
+    for (size_t turn = 0; turn < 5; turn++) {
+        size_t at = turn % COUNT_OF(names);
+        STEP(aclallocEnterModel(names[at], turn == at ? ACLALLOC_MODEL_LOADING : 0, ACLALLOC_NO_TIMEOUT));
+        if (turn == at) weights[at] = take(5 * GRANULE, stream);
+        if (turn >= 3) checkAndGiveBack(weights[at], stream);
+        else queueReading(weights[at], stream);
+        STEP(aclallocLeaveModel(names[at]));
+    }
+    CHECK_GE(tagStatistic(names[0], "sleep_count"), 1);
+}
+
 static void captureAndReplay(aclrtStream stream, aclrtStream other) {
     bool isAnnounced = sweep.capture && strstr(sweep.capture, "announced");
     Block older = take(KiB, stream);
@@ -249,6 +265,7 @@ static void runWorkload(void) {
         OK(aclallocPopTag());
         sleepAndWake();
         checkAndGiveBack(moved, first);
+        swapModels(first);
     }
     STEP(aclallocTrim(0, SIZE, NULL));
     captureAndReplay(first, second);

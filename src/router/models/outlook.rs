@@ -13,13 +13,16 @@ pub(super) struct Outlook<'a> {
     memory: &'a DeviceMemory,
     /// Free or idle. Live blocks may pin some of that.
     room: usize,
+    /// What the pool holds above a limit that was lowered.
+    excess: usize,
     of_models: BTreeMap<TagId, usize>,
 }
 
 impl<'a> Outlook<'a> {
     pub(super) fn new(memory: &'a DeviceMemory, free: usize) -> Self {
         let idle = memory.ledger.reserved().saturating_sub(memory.ledger.usage().resident());
-        Self { memory, room: free + idle, of_models: memory.pool.bytes_of_models() }
+        let excess = memory.ledger.limit().map_or(0, |limit| memory.ledger.reserved().saturating_sub(limit));
+        Self { memory, room: free + idle, excess, of_models: memory.pool.bytes_of_models() }
     }
 
     /// Those that could sleep now, the least recently used first.
@@ -34,9 +37,13 @@ impl<'a> Outlook<'a> {
         resting.into_iter().map(|(_, tag, bytes)| (tag, bytes)).collect()
     }
 
-    /// What can be had without waiting for any stay.
-    pub(super) fn at_once(&self, roster: &Roster, spared: &[TagId]) -> usize {
-        self.room + self.resting(roster, spared).iter().map(|(_, bytes)| bytes).sum::<usize>()
+    fn resting_bytes(&self, roster: &Roster, spared: &[TagId]) -> usize {
+        self.resting(roster, spared).iter().map(|(_, bytes)| bytes).sum()
+    }
+
+    /// How many of `size` bytes cannot be had without waiting for a stay to end.
+    pub(super) fn shortfall(&self, roster: &Roster, size: usize, spared: &[TagId]) -> usize {
+        size.saturating_add(self.excess).saturating_sub(self.room + self.resting_bytes(roster, spared))
     }
 
     /// Whether the stays that are free to end may give enough for `size` bytes.
@@ -54,7 +61,7 @@ impl<'a> Outlook<'a> {
             if can_all_end && !is_pinned(tag) { resident.max(own) } else { resident.saturating_sub(own) }
         };
         let later: usize = active.into_iter().filter(|(_, (some, _))| *some).map(gain).sum();
-        later > 0 && size <= self.at_once(roster, spared) + later
+        later > 0 && self.shortfall(roster, size, spared) <= later
     }
 }
 
@@ -73,6 +80,6 @@ pub(in crate::router) fn put_one_to_sleep(memory: &DeviceMemory) -> Result<bool>
 
 /// What that could release in all. It makes no driver call.
 pub(in crate::router) fn resting_bytes(memory: &DeviceMemory) -> usize {
-    let outlook = Outlook { memory, room: 0, of_models: memory.pool.bytes_of_models() };
-    outlook.at_once(&roster::lock(), &[])
+    let outlook = Outlook::new(memory, 0);
+    outlook.resting_bytes(&roster::lock(), &[])
 }

@@ -54,7 +54,7 @@ pub(super) fn evicting<T>(
             continue;
         }
         let victim = outlook.resting(&roster, &spared).first().map(|&(tag, _)| tag);
-        let Some(victim) = victim.filter(|_| size <= outlook.at_once(&roster, &spared)) else {
+        let Some(victim) = victim.filter(|_| outlook.shortfall(&roster, size, &spared) == 0) else {
             let is_passing = obstacle.as_ref().is_some_and(|error| error.code() == ErrorCode::NOT_SUPPORTED);
             let with_reason = |reason| Error::out_of_memory(format!("{refusal}, and {reason}"));
             return Ok(Err(Lack {

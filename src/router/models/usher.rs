@@ -124,7 +124,7 @@ fn serve(Wish { model, caller }: Wish) -> Result<Option<Need>> {
         if margin > 0 && caller.is_some() {
             // Its callers would only run short inside, where fewer can give way.
             let (outlook, roster, size) = (outlook(memory)?, roster::lock(), size + margin);
-            if size > outlook.at_once(&roster, &[model]) && outlook.has_hope(&roster, size, &[model]) {
+            if outlook.shortfall(&roster, size, &[model]) > 0 && outlook.has_hope(&roster, size, &[model]) {
                 return Ok(Some(Need { memory, size, is_passing: false }));
             }
         }
