@@ -128,9 +128,8 @@ pub(crate) fn trim_for(runtimes: &[Runtime], device: Device, keep: usize) -> Res
     let memory = DeviceMemory::of(device);
     release::wait_for_prompt_releases(device);
     user::finish_delayed_on(device)?;
-    models::tidy(memory);
     let mut released = caches::trim(memory, keep, Patience::Wait)?;
-    if memory.pool.surrender_kept_caches(runtimes)? {
+    if memory.pool.surrender_kept_caches(runtimes)? | models::tidy(memory) {
         released += caches::trim(memory, keep, Patience::Wait)?;
     }
     Ok(released)

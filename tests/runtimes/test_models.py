@@ -114,6 +114,7 @@ def test_a_task_that_is_cancelled_or_fails_holds_up_nobody():
 
     async def main():
         inside, waiting = asyncio.ensure_future(stay(b)), asyncio.ensure_future(stay(a))
+        await asyncio.sleep(0)
         with pytest.raises(TimeoutError, match='"a" did not get its turn'):
             await stay(a, A_WHILE)
         with pytest.raises(aclalloc.OutOfMemoryError, match="deadlock"), a.active():

@@ -56,11 +56,15 @@ pub(crate) fn prefetch(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Lets go of what is kept for models whose blocks were all freed. No lock may be held.
-pub(crate) fn tidy(memory: &DeviceMemory) {
+/// Lets go of what is kept for models whose blocks were all freed, and says whether any is gone. No lock may
+/// be held.
+pub(crate) fn tidy(memory: &DeviceMemory) -> bool {
     memory.pool.forget_freed_sleepers();
     waking::wake_empty_models(memory);
-    roster::lock().drop_spent_models();
+    let mut roster = roster::lock();
+    let before = roster.models.len();
+    roster.drop_spent_models();
+    roster.models.len() < before
 }
 
 fn arrive(name: &str, manner: Manner) -> Result<(Locked, Guest)> {
