@@ -45,7 +45,9 @@ const OTHERS_FUNCTIONS: &[&str] = &[
     "Ort::",
 ];
 /// Likewise for the standard libraries of Rust and C++, and the unwinder.
-const STANDARD_FUNCTIONS: &[&str] = &["std::", "core::", "alloc::", "__rust", "backtrace::"];
+const STANDARD_FUNCTIONS: &[&str] = &["std::", "__rust", "backtrace::"];
+/// A C++ program may have such namespaces too, so they count only where the file is not known.
+const STANDARD_CRATES: &[&str] = &["core::", "alloc::"];
 const NATIVE_EXTENSIONS: &[&str] = &["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hh", "hpp", "rs"];
 
 /// A call that had not returned when a block was allocated.
@@ -91,6 +93,7 @@ impl Frame {
     pub(crate) fn is_standard(&self) -> bool {
         let name = self.function.trim_start_matches('<');
         STANDARD_FUNCTIONS.iter().any(|start| name.starts_with(start))
+            || (self.line == 0 && STANDARD_CRATES.iter().any(|start| name.starts_with(start)))
             || ["/rustc/", "/rustlib/", "/backtrace-0."].iter().any(|part| self.file.contains(part))
     }
 
@@ -113,7 +116,10 @@ impl Frame {
         // What pip puts into `bin` only calls the package's `main`.
         let is_launcher = self.function == "<module>"
             && file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
-        !(is_others || is_launcher || ["", "??"].contains(&file.as_str()) || name == "_start")
+        !(is_others
+            || is_launcher
+            || ["", "??"].contains(&file.as_str())
+            || (name, self.line) == ("_start", 0))
     }
 }
 
@@ -136,7 +142,9 @@ impl fmt::Display for Frame {
 pub fn site_of<'a>(stack: impl Iterator<Item = &'a Frame> + Clone) -> Option<&'a Frame> {
     let is_native = stack.clone().all(Frame::is_native);
     let mut frames = stack.filter(move |frame| frame.is_native() == is_native);
-    let is_gradient = |frame: &&Frame| frame.function.starts_with("torch::autograd::generated::");
+    let is_gradient = |frame: &&Frame| {
+        frame.function.starts_with("torch::autograd::") && frame.function.ends_with("::apply")
+    };
     let own = frames.clone().find(|frame| frame.is_users_own());
     own.or_else(|| frames.clone().find(is_gradient)).or_else(|| frames.next())
 }
@@ -169,6 +177,9 @@ mod tests {
             ("0x1149", "/home/me/stripped", 0),
         ];
         assert_eq!(site(&native).unwrap(), "0x1149 in /home/me/stripped");
+        for own in [("_start", "/app/server.py", 3), ("core::Engine::load", "/app/engine.cpp", 3)] {
+            assert!(Frame::new(own.0, own.1, own.2).is_users_own());
+        }
     }
 
     #[test]
