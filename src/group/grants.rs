@@ -71,6 +71,10 @@ impl Grants {
         self.with_seat(|seat| seat.own().stake.limit.or(seat.own().adopted_limit))?
     }
 
+    pub(crate) fn is_member(&self) -> bool {
+        self.0.lock().seat.is_some()
+    }
+
     pub(crate) fn guarantee(&self) -> usize {
         self.with_seat(|seat| seat.own().stake.guarantee).unwrap_or(0)
     }

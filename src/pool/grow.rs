@@ -116,6 +116,7 @@ impl Miss<'_> {
                 Handles::for_block(self.len, size, room.min(beyond_headroom.unwrap_or(0)), self.page)
             }
         };
+        let handles = if books.ledger.grants.is_member() { handles.fit_for_lending() } else { handles };
         if !is_pressed
             && let Some(last) = holes.last_mut()
             && let Some(hole) = pages.holes().find(|hole| hole.contains(&last.start))

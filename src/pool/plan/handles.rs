@@ -37,6 +37,14 @@ impl Handles {
         }
     }
 
+    /// For a pool whose idle memory other processes may want.
+    pub(crate) fn fit_for_lending(self) -> Self {
+        let longest =
+            whole_pages((self.longest / HANDLES_TO_LEND).max(LONG_HANDLE / 4), self.page).min(self.longest);
+        let (at_tail, least) = (self.at_tail.min(longest), self.least.min(longest));
+        Self { longest, at_tail, least, are_coarse: self.are_coarse && longest > LONG_HANDLE, ..self }
+    }
+
     /// The length of the next handle, when `left` bytes of the growth have none.
     pub(crate) fn next_len(&self, left: usize) -> usize {
         whole_pages(left / LONG_HANDLES_PER_POOL, self.page).clamp(self.at_tail, self.longest).min(left)

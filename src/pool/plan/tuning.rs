@@ -44,6 +44,10 @@ pub(super) const RIVAL_SLACK: f64 = 1.0;
 /// the pool's end wastes about 1%.
 pub(super) const HANDLES_PER_POOL: usize = 96;
 
+/// A group's members make so many handles in place of one, down to a quarter of a long one. The idle part of a
+/// pinned handle still serves its own process, but is lost to the others.
+pub(super) const HANDLES_TO_LEND: usize = 8;
+
 /// A small pool's usual handles would make a long block cost many calls. So it gets longer ones, up to
 /// this length. Half of it suits blocks of any size.
 pub(super) const LONG_HANDLE: usize = 32 << 20;
