@@ -62,7 +62,7 @@ impl Owner for Blocks {
     }
 
     fn name(&self) -> &'static CStr {
-        c"pinned_pool"
+        c"pool"
     }
 
     /// An earlier block's work has ended by then.
