@@ -28,10 +28,11 @@ bench-shared: python-package runtimes-venv
 bench-start-up: python-package
 	$(PYTHON) benches/start_up.py $(STAGED_PACKAGE)/bin/aclalloc $(OPTIONS)
 
-# The bounds are for the release profile. They hold for a process with a tag too.
+# The bounds are for the release profile. They hold for a process with a tag, or in a group, too.
 test-instructions: $(BUILD)/benches/instructions fake-cuda
 	ACLALLOC_CONFIG=backend=cuda $(ON_FAKE_CUDA) scripts/count-instructions $< traces/bert-base-inference.csv.gz
 	ACLALLOC_CONFIG=backend=cuda,budget=50% $(ON_FAKE_CUDA) scripts/count-instructions $< traces/bert-base-inference.csv.gz
+	ACLALLOC_CONFIG=backend=cuda,group=$(abspath $(BUILD))/benches/group $(ON_FAKE_CUDA) scripts/count-instructions $< traces/bert-base-inference.csv.gz
 
 $(BUILD)/benches/instructions: benches/instructions.c c_examples/check.h $(HEADERS) | $(LIBRARY)
 	@mkdir -p $(@D)

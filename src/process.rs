@@ -13,7 +13,7 @@
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
@@ -112,11 +112,16 @@ pub(crate) struct Unforked<T: AsRawFd> {
     epoch: u32,
 }
 
-impl<T: AsRawFd> Unforked<T> {
+impl<T: AsRawFd + AsFd + From<OwnedFd>> Unforked<T> {
     /// No fork happens during `open`, for which the rules of [`Inherited::with`] hold.
     pub(crate) fn open(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
-        let descriptor =
-            UNFORKED.with(|all| open().inspect(|descriptor| all.push(descriptor.as_raw_fd())))?;
+        // In the place of a closed standard stream it would get the program's output. A copy lies above those.
+        let off_the_streams = |opened: T| match opened.as_raw_fd() {
+            ..=libc::STDERR_FILENO => opened.as_fd().try_clone_to_owned().map(T::from),
+            _ => Ok(opened),
+        };
+        let descriptor = UNFORKED
+            .with(|all| open().and_then(off_the_streams).inspect(|opened| all.push(opened.as_raw_fd())))?;
         Ok(Self { descriptor: ManuallyDrop::new(descriptor), epoch: epoch() })
     }
 }

@@ -63,6 +63,8 @@ impl SplitSettings {
     /// A setting, of these or the environment's, that needs real memory or goes by real time.
     pub fn beyond_simulation(&self) -> Result<Option<&'static str>> {
         let mut state = with_state(|state| *state)?;
+        // A simulation leaves the environment's.
+        state.settings.group.name = None;
         state.apply(&self.process)?;
         let settings = [
             (AttachSettings::parse(&self.attachment)?.allocator != AllocatorKind::Pool, "another allocator"),

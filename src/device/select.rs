@@ -94,9 +94,10 @@ fn choose(wanted: BackendChoice) -> Result<Selection> {
     }
 }
 
-/// Makes `device` the only one, whatever the settings ask for.
+/// Makes `device` the only one, whatever the settings ask for. No real group must count its memory.
 #[cfg(feature = "cli")]
 pub(super) fn simulate(device: Device) -> Result<()> {
+    config::configure("group=none")?;
     let reason = "using a simulated device".to_owned();
     let selection = Selection { name: "simulated", cuda: None, devices: vec![device], reason };
     CHOICE.get().made.set(Box::new(selection)).map_err(|_| Error::invalid("a back end is in use already"))

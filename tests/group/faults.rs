@@ -78,6 +78,16 @@ fn a_forked_child_that_allocates_is_a_member_without_its_parents_guarantee() {
     parent.run("check");
 }
 
+#[test]
+fn a_member_without_a_standard_error_does_not_log_into_the_ledger() {
+    let scene = Scene::of(100);
+    let mut command = scene.command("group=none");
+    let mut member = Member::start(command.env("ACLALLOC_LOG", "error"));
+    member.run(&format!("close-errors; configure group={}; cache 70", scene.folder.display()));
+    assert!(member.attempt("outside 100000000").is_err());
+    scene.member_after("", "take 70");
+}
+
 /// Gives all the same order at the same time, and returns the answers.
 fn all_at_once(members: &mut [Member], order: &str) -> Vec<Result<usize, String>> {
     members.iter_mut().for_each(|member| member.send(order));

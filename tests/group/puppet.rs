@@ -98,6 +98,8 @@ impl Puppet {
                 // SAFETY: the output is writable.
                 check(unsafe { aclrtMalloc(&mut std::ptr::null_mut(), size(), ACL_MEM_MALLOC_HUGE_FIRST) })?;
             }
+            // SAFETY: nothing owns it. The runtime would have opened it again at the start.
+            "close-errors" => _ = unsafe { libc::close(libc::STDERR_FILENO) },
             "hold-stream" => {
                 let (gate, opened) = mpsc::channel();
                 self.stream()?.launch_host_function(&[], move || _ = opened.recv())?;

@@ -83,6 +83,20 @@ fn the_group_comes_from_the_environment_and_looking_creates_nothing() {
 }
 
 #[test]
+fn a_simulated_replay_stays_out_of_the_environments_group() {
+    let (scene, trace) =
+        (Scene::of(100), concat!(env!("CARGO_MANIFEST_DIR"), "/traces/bert-base-inference.csv.gz"));
+    let config = format!("group={},group_limit=2M", scene.folder.display());
+    printed(
+        aclalloc(&["replay", "--lag", "0", "--passes", "1", trace])
+            .env("ACLALLOC_CONFIG", config)
+            .output()
+            .unwrap(),
+    );
+    assert!(!scene.folder.exists());
+}
+
+#[test]
 fn run_passes_the_group_on_as_a_path_that_holds_anywhere() {
     let scene = Scene::of(100);
     let mut run =

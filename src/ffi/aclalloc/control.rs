@@ -90,7 +90,8 @@ pub unsafe extern "C" fn aclallocTrim(device: i32, keepBytes: usize, releasedByt
 
 /// Like `cuMemGetInfo`, for a program that sizes itself to fit. `totalBytes` is the lower of the device's
 /// memory and `limit`. `freeBytes` is what the pool could still add, so the program can also have the pool's
-/// idle memory. Either may be NULL.
+/// idle memory. In a group the total is at most `group_limit`, and the other members' idle memory counts as
+/// free. Either may be NULL.
 ///
 /// # Safety
 /// Each pointer must be NULL or valid for writing.
