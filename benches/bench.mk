@@ -2,7 +2,7 @@
 
 TRACES ?= $(wildcard traces/*.csv.gz)
 
-.PHONY: bench bench-torch bench-pinned bench-shared bench-stack-memory bench-start-up test-instructions
+.PHONY: bench bench-models bench-torch bench-pinned bench-shared bench-stack-memory bench-start-up test-instructions
 
 bench: all
 	$(CARGO_OUTPUT)/aclalloc replay --config allocator=pool --config allocator=direct --cuda-async \
@@ -24,6 +24,10 @@ bench-stack-memory: python-package
 
 bench-shared: python-package runtimes-venv
 	$(IN_RUNTIMES_VENV) ACLALLOC_CONFIG=backend=host python benches/shared_weights.py
+
+bench-models: python-package fake-cuda
+	PYTHONPATH=$(BUILD)/python ACLALLOC_CONFIG=backend=host $(PYTHON) benches/models.py
+	PYTHONPATH=$(BUILD)/python ACLALLOC_CONFIG=backend=cuda $(ON_FAKE_CUDA) $(PYTHON) benches/models.py
 
 bench-start-up: python-package
 	$(PYTHON) benches/start_up.py $(STAGED_PACKAGE)/bin/aclalloc $(OPTIONS)

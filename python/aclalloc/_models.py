@@ -29,9 +29,6 @@ _open_in_frame = checked("aclallocOpenScopeInFrame")
 _ACTIVE, _LOADING, _ASYNCHRONOUS, _MAY_CHANGE_THREADS = 0, 1, 2, 4
 _NO_TIMEOUT, _LONGEST_TIMEOUT = -1, 2**62
 
-after_loading: list[Callable[[], None]] = []
-"""Each drops what a runtime has cached for all models, since that may now lie in one that sleeps."""
-
 
 class Model:
     """A tag that sleeps when memory is short and nobody is inside it, and wakes when somebody enters.
@@ -129,8 +126,9 @@ class Stay:
         if not (is_astray and close is _pop):
             self._close = None
             try:
-                for drop_caches in after_loading if self._flags == _LOADING else ():
-                    drop_caches()
+                # CuPy keeps its FFT plans for all models, and their work areas may lie in this one.
+                if self._flags == _LOADING and (plans := sys.modules.get("cupy.fft._cache")):
+                    plans.clear_plan_cache()
             finally:
                 close()
         if is_astray:

@@ -1,7 +1,7 @@
 """A server with three models and room for two. It runs on the CPU, and downloads about 600 MB at first.
 
-    pip install torch transformers onnxruntime
-    python three_models.py
+pip install torch transformers onnxruntime
+python three_models.py
 """
 
 import asyncio
@@ -36,7 +36,9 @@ def load_writer() -> Serve:
 
     def write(text: str) -> object:
         prompt = tokenizer(text, return_tensors="pt")
-        tokens = network.generate(**prompt, max_new_tokens=6, do_sample=False, pad_token_id=tokenizer.eos_token_id)
+        tokens = network.generate(
+            **prompt, max_new_tokens=6, do_sample=False, pad_token_id=tokenizer.eos_token_id
+        )
         return tokenizer.decode(tokens[0])
 
     return write
@@ -62,7 +64,9 @@ def load_ranker() -> Serve:
 
     @torch.inference_mode()
     def rank(text: str) -> object:
-        return round(network(**tokenizer("What holds the models?", text, return_tensors="pt")).logits.item(), 2)
+        return round(
+            network(**tokenizer("What holds the models?", text, return_tensors="pt")).logits.item(), 2
+        )
 
     return rank
 

@@ -70,6 +70,6 @@ else
 test-pythons: python-package $(PYTHONS:%=$(PYTHONS_DIR)/%/requirements.txt)
 	set -e; for version in $(PYTHONS); do \
 		$(PYTEST_ENVIRONMENT) $(PYTHONS_DIR)/$$version/bin/python $(PYTEST) \
-			tests/runtimes/test_scopes.py tests/runtimes/test_garbage.py tests/runtimes/test_stacks.py; \
+			tests/runtimes/test_scopes.py tests/runtimes/test_models.py tests/runtimes/test_garbage.py tests/runtimes/test_stacks.py; \
 	done
 endif

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import importlib.util
 import inspect
 import os
 import signal
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 from asyncio import to_thread as to_thread_by_name
 from concurrent.futures import ThreadPoolExecutor
 
@@ -93,6 +95,7 @@ def test_tasks_wait_their_turn_without_holding_up_the_loop():
     asyncio.run(main())
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("trio"), reason="trio is not installed")
 @room_for_one
 def test_under_trio():
     import trio
@@ -225,7 +228,10 @@ def test_to_thread_goes_on_under_the_same_scopes():
             async with a.active():
                 assert await asyncio.to_thread(where) == await to_thread_by_name(where) == ["x", "a"]
                 assert await asyncio.gather(asyncio.to_thread(where)) == [["x", "a"]]
-                assert await asyncio.get_running_loop().run_in_executor(None, aclalloc.carry(where)) == ["x", "a"]
+                assert await asyncio.get_running_loop().run_in_executor(None, aclalloc.carry(where)) == [
+                    "x",
+                    "a",
+                ]
             assert await asyncio.wait_for(asyncio.to_thread(where), 30) == ["x"]
         assert await asyncio.to_thread(where) == []
         assert await asyncio.to_thread(dict, work=1) == {"work": 1}
@@ -293,6 +299,17 @@ def test_bad_arguments():
         pass
 
 
+@isolated(ON_HOST)
+def test_cupys_cached_plans_do_not_outlast_a_loading():
+    plans = ["one whose work area lies in the model"]
+    sys.modules["cupy.fft._cache"] = types.SimpleNamespace(clear_plan_cache=plans.clear)
+    with Model("a").active():
+        pass
+    assert plans
+    load("a")
+    assert not plans
+
+
 def touch(when_handled, is_asleep):
     import faulthandler
 
@@ -310,7 +327,9 @@ def touch(when_handled, is_asleep):
 def test_touching_a_sleeping_block_names_its_model(when_handled, is_asleep):
     code = f"import {inspect.getmodulename(__file__)} as tests; tests.touch({when_handled!r}, {is_asleep})"
     environment = os.environ | {"ACLALLOC_CONFIG": "backend=host,limit=12MiB"}
-    done = subprocess.run([sys.executable, "-c", code], cwd=HERE, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=HERE, env=environment, capture_output=True, text=True
+    )
     assert done.returncode == -signal.SIGSEGV
     assert ('memory of model "a\\n", which is asleep' in done.stderr) == is_asleep
     assert ("Fatal Python error" in done.stderr) == (when_handled != "never")
