@@ -1,7 +1,10 @@
 //! Gives up the pool's memory that has been idle for a long time, while the rest is in use.
 //!
-//! The warm path notes no time. Instead the heaps give up their idle pages now and then, and take back what
-//! they need. So whatever has stayed in the commons since it was dated has not been used since.
+//! # Invariant
+//!
+//! While the pool keeps dates, every free leaves the warm path and notes its range. So a byte that is idle at
+//! two looks, and was not freed between them, has not been used. Only old handles ever leave their heaps, and
+//! so a workload that repeats is laid out as it would be without the dates.
 
 use std::time::Instant;
 
@@ -9,67 +12,123 @@ use super::Pool;
 use super::class::Class;
 use super::commons::Reach;
 use super::plan::ageing::{Ageing, Idle};
-use super::state::{EVERYWHERE, State, Terms};
+use super::state::State;
 use crate::books::stock::Allocation;
 use crate::error::Result;
-use crate::placement::Range;
+use crate::placement::{Range, RangeMap};
+
+/// A whole handle or segment, with its section and class.
+type Unit = (usize, Class, Range);
 
 impl Pool {
-    /// Moves the heaps' idle pages to the commons, where they start to age.
-    pub(crate) fn gather_idle(&self) -> Result<()> {
-        let mut state = self.state.lock();
-        state.withdraw_all_on(Terms::WithRoom, self.books.page, |_| true)?;
-        state.heaps.sweep()
-    }
-
     /// Releases what `ageing` finds old enough, and waits for no stream. No lock may be held.
     pub(crate) fn release_aged(&self, ageing: &mut Ageing) -> Result<()> {
         let (floor, mut state) = (self.books.ledger.floor(), self.state.lock());
-        let (now, size, mut segments) = (Instant::now(), state.size(), Vec::new());
-        let old = state.old_units(ageing, now, floor)?;
-        let chosen = ageing.choose(now, size, old);
-        if !chosen.is_empty() {
-            state.budget.forget_peak();
-        }
-        let outcome = chosen.into_iter().try_for_each(|(section, class, unit)| {
-            if state.sections[section].is_paged {
-                return state.release_run(section, class, unit);
-            }
-            segments.extend(state.remove_segments(section, class, &[unit]));
-            Ok(())
-        });
+        let (now, mut segments) = (Instant::now(), Vec::new());
+        let mut old = state.date_idle_units(self.books.page, now);
+        old.retain(|idle| ageing.is_old(idle.since, now));
+        let chosen = ageing.choose(now, state.size(), state.above_floors(old, floor));
+        let outcome = state.release_units(&chosen, &mut segments, |idle| ageing.note_release(now, idle));
         drop(state);
         Allocation::free_all(segments).and(outcome)
+    }
+
+    /// Lets frees take the warm path again.
+    pub(crate) fn forget_dates(&self) {
+        let mut state = self.state.lock();
+        state.dates = None;
+        state.instruct_heaps();
     }
 }
 
 impl State {
-    /// The done handles and segments that are old enough, as far as the floors let them go.
-    fn old_units(
-        &mut self,
-        ageing: &Ageing,
-        now: Instant,
-        pool_floor: usize,
-    ) -> Result<Vec<Idle<(usize, Class, Range)>>> {
-        let (mut old, mut above_floor) = (Vec::new(), self.size().saturating_sub(pool_floor));
-        for section in 0..self.sections.len() {
-            let mut surplus = self.sections[section].surplus();
-            for class in [Class::Large, Class::Small] {
-                let commons = &mut self.sections[section].commons[class as usize];
-                commons.date(now);
-                commons.refresh(Reach::Done)?;
-                for unit in self.idle_units(section, class, (EVERYWHERE, Reach::Done), usize::MAX, usize::MAX)
-                {
-                    let since =
-                        self.sections[section].commons[class as usize].idle_since(&unit).unwrap_or(now);
-                    let bytes = unit.len();
-                    if ageing.is_old(since, now) && bytes <= surplus.min(above_floor) {
-                        (surplus, above_floor) = (surplus - bytes, above_floor - bytes);
-                        old.push(Idle { unit: (section, class, unit), bytes, since });
-                    }
+    /// Brings the dates up to `now`, and returns the wholly idle units that no graph may use, highest first.
+    fn date_idle_units(&mut self, page: usize, now: Instant) -> Vec<Idle<Unit>> {
+        let earlier = self.dates.replace(RangeMap::default());
+        if earlier.is_none() {
+            self.instruct_heaps();
+        }
+        let mut earlier = earlier.unwrap_or_default();
+        let mut idle: Vec<[RangeMap<()>; 2]> = self.sections.iter().map(|_| Default::default()).collect();
+        for member in &self.heaps.members {
+            let mut heap = member.heap.lock();
+            heap.take_freed().iter().for_each(|(freed, ())| earlier.remove(&freed));
+            if member.owned > 0 && !heap.order.is_kept_for_graphs() {
+                for class in Class::ALL {
+                    let runs = &mut idle[member.heap.section][class as usize];
+                    heap.index(class).sheddable_ranges(page).for_each(|range| runs.insert(range, ()));
                 }
             }
         }
-        Ok(old)
+        let (mut dates, mut units) = (RangeMap::default(), Vec::new());
+        for class in [Class::Large, Class::Small] {
+            for (at, section) in self.sections.iter().enumerate() {
+                let runs = &mut idle[at][class as usize];
+                let in_commons = section.commons[class as usize].reachable(Reach::Any);
+                in_commons.into_iter().for_each(|range| runs.insert(range, ()));
+                for unit in runs.iter().rev().flat_map(|(run, ())| self.units_in(at, run)) {
+                    let since = earlier
+                        .within(unit.clone())
+                        .find(|(part, _)| *part == unit)
+                        .map_or(now, |(_, &since)| since);
+                    dates.insert(unit.clone(), since);
+                    units.push(Idle { bytes: unit.len(), unit: (at, class, unit), since });
+                }
+            }
+        }
+        self.dates = Some(dates);
+        units
+    }
+
+    /// As many of the units as the floors let go.
+    fn above_floors(&self, mut units: Vec<Idle<Unit>>, pool_floor: usize) -> Vec<Idle<Unit>> {
+        let mut of_pool = self.size().saturating_sub(pool_floor);
+        let mut of_sections: Vec<_> = self.sections.iter().map(|section| section.surplus()).collect();
+        units.retain(|&Idle { unit: (section, ..), bytes, .. }| {
+            let may_go = bytes <= of_pool.min(of_sections[section]);
+            if may_go {
+                (of_pool, of_sections[section]) = (of_pool - bytes, of_sections[section] - bytes);
+            }
+            may_go
+        });
+        units
+    }
+
+    /// Moves the units to the commons, and releases those whose work has ended. The caller frees the
+    /// `segments` once it holds no lock.
+    fn release_units(
+        &mut self,
+        units: &[Idle<Unit>],
+        segments: &mut Vec<Allocation>,
+        mut note_release: impl FnMut(&Idle<Unit>),
+    ) -> Result<()> {
+        if units.is_empty() {
+            return Ok(());
+        }
+        for class in Class::ALL {
+            let of_class = units.iter().filter(|idle| idle.unit.1 == class);
+            let ranges: Vec<_> = of_class.map(|idle| idle.unit.2.clone()).collect();
+            for member in (0..self.heaps.members.len()).filter(|_| !ranges.is_empty()) {
+                self.withdraw_within(member, class, &ranges, 1)?;
+            }
+            for section in &mut self.sections {
+                section.commons[class as usize].refresh(Reach::Done)?;
+            }
+        }
+        for idle @ Idle { unit: (at, class, range), .. } in units {
+            let section = &self.sections[*at];
+            if section.commons[*class as usize].reachable_within(range.clone(), Reach::Done)
+                != [range.clone()]
+            {
+                continue;
+            }
+            note_release(idle);
+            self.budget.forget_peak();
+            match section.is_paged {
+                true => self.release_run(*at, *class, range.clone())?,
+                false => segments.extend(self.remove_segments(*at, *class, std::slice::from_ref(range))),
+            }
+        }
+        self.heaps.sweep()
     }
 }

@@ -7,7 +7,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::seat::Tenant;
 use crate::error::Result;
@@ -71,8 +70,6 @@ impl Mark {
 #[derive(Default)]
 pub(super) struct Commons {
     ranges: RangeMap<Mark>,
-    /// When each part was first seen by `date`. Empty unless `idle_release` is on.
-    dates: RangeMap<Instant>,
 }
 
 impl Commons {
@@ -85,26 +82,11 @@ impl Commons {
 
     /// Adds a range with the marks that it has in `other`.
     pub(super) fn copy_from(&mut self, other: &Self, range: Range) {
-        other.ranges.within(range.clone()).for_each(|(part, mark)| self.ranges.insert(part, mark.clone()));
-        other.dates.within(range).for_each(|(part, &date)| self.dates.insert(part, date));
+        other.ranges.within(range).for_each(|(part, mark)| self.ranges.insert(part, mark.clone()));
     }
 
     pub(super) fn remove(&mut self, range: &Range) {
         self.ranges.remove(range);
-        self.dates.remove(range);
-    }
-
-    /// Gives this date to all that has none.
-    pub(super) fn date(&mut self, now: Instant) {
-        let mut undated = RangeMap::default();
-        self.ranges.iter().for_each(|(range, _)| undated.insert(range, ()));
-        self.dates.iter().for_each(|(range, _)| undated.remove(&range));
-        undated.iter().for_each(|(range, ())| self.dates.insert(range, now));
-    }
-
-    /// The latest date within `range`.
-    pub(super) fn idle_since(&self, range: &Range) -> Option<Instant> {
-        self.dates.within(range.clone()).map(|(_, &date)| date).max()
     }
 
     /// Sorted, with neighbours joined.

@@ -30,7 +30,7 @@ use crate::device::{Address, Device};
 use crate::error::{Error, Result};
 use crate::order::graphs::{self, GraphPool};
 use crate::order::{After, Fence, Runtime, Stream};
-use crate::placement::{ALIGNMENT, MAX_LEN, NodeId, Range, Tlsf};
+use crate::placement::{ALIGNMENT, MAX_LEN, NodeId, Range, RangeMap, Tlsf};
 use crate::process;
 use crate::sync::{SpinGuard, SpinLock};
 
@@ -68,6 +68,8 @@ pub(super) struct HeapState {
     arenas: [Arena; 2],
     /// By the node of their first piece.
     stitched: HashMap<NodeId, Stitched>,
+    /// While the pool keeps dates: what was freed since it last looked.
+    freed: Option<RangeMap<()>>,
 }
 
 struct Arena {
@@ -90,7 +92,7 @@ impl Heap {
             let records = |class| Records::starting_at((class as u32) << CLASS_SHIFT);
             let arenas = Class::ALL.map(|class| Arena { records: records(class), index: Tlsf::default() });
             let (stitched, counters, pins, reclaims) = Default::default();
-            let state = SpinLock::new(HeapState { order, emptied_below: 0, arenas, stitched });
+            let state = SpinLock::new(HeapState { order, emptied_below: 0, arenas, stitched, freed: None });
             Self {
                 epoch: process::epoch(),
                 number,
@@ -364,13 +366,20 @@ impl Owner for Heap {
         self.reclaims.fetch_add(1, Relaxed);
         self.account.inspect(|account| account.subtract(|each| &each.ties, 1));
         let index = &mut state.arenas[class as usize].index;
+        let mut give_back = |node| {
+            if let Some(freed) = &mut state.freed {
+                freed.remove(&index.range_of(node));
+                freed.insert(index.range_of(node), ());
+            }
+            index.give_back(node);
+        };
         if class == Class::Large
             && let Some(stitched) = state.stitched.remove(&node)
         {
             self.books.device.discard(stitched.range.start, stitched.range.len());
-            stitched.other_pieces.into_iter().for_each(|piece| index.give_back(piece));
+            stitched.other_pieces.into_iter().for_each(&mut give_back);
         }
-        index.give_back(node);
+        give_back(node);
         Ok(0)
     }
 }
@@ -426,6 +435,16 @@ impl HeapState {
     /// The idle bytes that other heaps could use. Small blocks also fit the free end of a page.
     pub(super) fn lendable(&mut self, class: Class, page: usize) -> usize {
         self.index(class).sheddable_bytes(page, class.least_free_end(page))
+    }
+
+    /// Keeps the frees off the warm path if either is set, and with `are_noted` notes their ranges.
+    pub(super) fn watch_frees(&mut self, are_watched: bool, are_noted: bool) {
+        self.order.watch_frees(are_watched || are_noted);
+        self.freed = are_noted.then(|| self.freed.take().unwrap_or_default());
+    }
+
+    pub(super) fn take_freed(&mut self) -> RangeMap<()> {
+        self.freed.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Asks for a miss once fewer than so many bytes are live.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use super::class::Class;
 use super::commons::Reach;
@@ -22,9 +23,9 @@ use crate::books::tag::TagId;
 use crate::config;
 use crate::error::Result;
 use crate::order::{Fence, Promise, Runtime, Stamp, StreamId, Urgency, device_fence};
-use crate::placement::{ALIGNMENT, Range, Tlsf, overlap, push_merging};
+use crate::placement::{ALIGNMENT, Range, RangeMap, Tlsf, overlap, push_merging};
 
-pub(super) const EVERYWHERE: Range = 0..usize::MAX;
+const EVERYWHERE: Range = 0..usize::MAX;
 
 pub(super) struct State {
     pub(super) heaps: Directory,
@@ -38,6 +39,8 @@ pub(super) struct State {
     pub(super) regrouped_at: usize,
     pub(super) intrusion: Intrusion,
     are_frees_watched: bool,
+    /// For `idle_release`: since when each wholly idle handle or segment has been so.
+    pub(super) dates: Option<RangeMap<Instant>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,9 +54,20 @@ pub(super) enum Terms {
 
 impl State {
     pub(super) fn new(source: Source) -> Self {
-        let (heaps, attached, sections, views, budget, regrouped_at, intrusion, are_frees_watched) =
+        let (heaps, attached, sections, views, budget, regrouped_at, intrusion, are_frees_watched, dates) =
             Default::default();
-        Self { heaps, attached, sections, source, views, budget, regrouped_at, intrusion, are_frees_watched }
+        Self {
+            heaps,
+            attached,
+            sections,
+            source,
+            views,
+            budget,
+            regrouped_at,
+            intrusion,
+            are_frees_watched,
+            dates,
+        }
     }
 
     /// The pool's physical memory.
@@ -94,7 +108,7 @@ impl State {
         }
         let heap = self.heaps.add(books, section, seat)?;
         heap.counters.is_asleep.store(self.sections[section].is_asleep, Relaxed);
-        heap.lock().order.watch_frees(self.are_frees_watched);
+        self.instruct(heap);
         let attached =
             self.attached.get(&seat.tenant.stream).filter(|_| seat.tenant.runtime == Runtime::Program);
         attached.inspect(|(object, promise)| heap.lock().order.attach(*object, promise));
@@ -146,16 +160,27 @@ impl State {
     /// Withdraws the idle part of the handles that were made for a huge block, so that they can be cut up.
     pub(super) fn withdraw_coarse(&mut self, member: usize, page: usize) -> Result<bool> {
         let coarse = self.source.pages.as_ref().map(Pages::coarse_runs).unwrap_or_default();
+        self.withdraw_within(member, Class::Large, &coarse, page)
+    }
+
+    /// Withdraws what a heap has free within `runs`, in multiples of `step`.
+    pub(super) fn withdraw_within(
+        &mut self,
+        member: usize,
+        class: Class,
+        runs: &[Range],
+        step: usize,
+    ) -> Result<bool> {
         let parts = |index: &Tlsf| -> Vec<Range> {
-            let parts = coarse.iter().flat_map(|run| index.free_ranges(page).map(|free| overlap(&free, run)));
+            let parts = runs.iter().flat_map(|run| index.free_ranges(step).map(|free| overlap(&free, run)));
             parts
-                .map(|part| part.start.next_multiple_of(page)..part.end / page * page)
+                .map(|part| part.start.next_multiple_of(step)..part.end / step * step)
                 .filter(|part| part.start < part.end)
                 .collect()
         };
         self.withdraw_with(
             member,
-            Class::Large,
+            class,
             Terms::WithRoom,
             |index| !parts(index).is_empty(),
             |index| {
@@ -293,7 +318,7 @@ impl State {
 
     /// Whole handles or segments of a section's commons, highest first, until they make up `wanted`
     /// bytes, and never more than `allowed`.
-    pub(super) fn idle_units(
+    fn idle_units(
         &self,
         section: usize,
         class: Class,
@@ -301,21 +326,22 @@ impl State {
         wanted: usize,
         allowed: usize,
     ) -> Vec<Range> {
-        let (section, mut units, mut bytes) = (&self.sections[section], Vec::new(), 0);
-        let mut offer = |unit: Range| {
-            if bytes < wanted && bytes + unit.len() <= allowed {
-                bytes += unit.len();
-                units.push(unit);
-            }
+        let (idle, mut bytes) =
+            (self.sections[section].commons[class as usize].reachable_within(within, reach), 0);
+        let is_taken = |unit: &Range| {
+            let is_taken = bytes < wanted && bytes + unit.len() <= allowed;
+            bytes += if is_taken { unit.len() } else { 0 };
+            is_taken
         };
-        for idle in section.commons[class as usize].reachable_within(within, reach).into_iter().rev() {
-            match self.source.pages.as_ref().filter(|_| section.is_paged) {
-                Some(pages) => pages.homes_within(&idle).rev().for_each(&mut offer),
-                None if self.source.segments.is_whole(&idle) => offer(idle),
-                None => {}
-            }
-        }
-        units
+        idle.into_iter().rev().flat_map(|run| self.units_in(section, run)).filter(is_taken).collect()
+    }
+
+    /// The whole handles or segments in a run of a section, highest first.
+    pub(super) fn units_in(&self, section: usize, run: Range) -> impl Iterator<Item = Range> {
+        let pages = self.source.pages.as_ref().filter(|_| self.sections[section].is_paged);
+        let homes = pages.map(|pages| pages.homes_within(&run).rev());
+        let segment = (pages.is_none() && self.source.segments.is_whole(&run)).then_some(run);
+        homes.into_iter().flatten().chain(segment)
     }
 
     /// The done units that a section can give back without going below its floor or the pool's.
@@ -409,8 +435,17 @@ impl State {
     pub(super) fn watch_frees(&mut self, now: usize) {
         let is_wanted = self.intrusion.watches_frees(now);
         if std::mem::replace(&mut self.are_frees_watched, is_wanted) != is_wanted {
-            self.heaps.members.iter().for_each(|member| member.heap.lock().order.watch_frees(is_wanted));
+            self.instruct_heaps();
         }
+    }
+
+    pub(super) fn instruct_heaps(&self) {
+        self.heaps.members.iter().for_each(|member| self.instruct(member.heap));
+    }
+
+    /// Tells a heap what the pool wants to know of its frees.
+    fn instruct(&self, heap: &Heap) {
+        heap.lock().watch_frees(self.are_frees_watched, self.dates.is_some());
     }
 
     pub(super) fn evict_views(&mut self) -> Result<()> {

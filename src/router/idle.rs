@@ -19,9 +19,6 @@ use crate::{config, order};
 /// notices a new setting.
 const LOOKS: u32 = 8;
 const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(250));
-/// How often in an interval the heaps give up their idle pages. Each time costs a working stream an event and
-/// some misses, and memory goes up to that much later than it could.
-const GATHERINGS: u32 = 4;
 
 static HAS_THREAD: PerProcess<Mutex<bool>> = PerProcess::new(Mutex::default);
 
@@ -34,7 +31,6 @@ struct Watch {
 
 struct DeviceWatch {
     pool: Ageing,
-    gathered_at: Option<Instant>,
     locals: Ageing,
     /// The thread-local allocators' chunks are all alike. Entry `n` is since when more than `n` were empty.
     empty_since: Vec<Instant>,
@@ -56,7 +52,10 @@ fn look(watch: &mut Option<Watch>) -> Option<Duration> {
     let interval = config::current().idle_release;
     *has_thread = interval.is_some();
     drop(has_thread);
-    let interval = interval?;
+    let Some(interval) = interval else {
+        DeviceMemory::all().for_each(|memory| memory.pool.forget_dates());
+        return None;
+    };
     watch.take_if(|watch| watch.interval != interval);
     let watch = watch.get_or_insert_with(|| Watch {
         interval,
@@ -76,7 +75,7 @@ fn look(watch: &mut Option<Watch>) -> Option<Duration> {
 impl DeviceWatch {
     fn new(interval: Duration) -> Self {
         let (pool, locals) = (Ageing::new(interval), Ageing::new(interval));
-        Self { pool, gathered_at: None, locals, empty_since: Vec::new(), frees: (0, Instant::now()) }
+        Self { pool, locals, empty_since: Vec::new(), frees: (0, Instant::now()) }
     }
 
     fn look(&mut self, memory: &DeviceMemory, interval: Duration) -> Result<()> {
@@ -91,10 +90,6 @@ impl DeviceWatch {
                 debug::release_built_in(memory, Patience::None);
             }
             memory.finish_due()?;
-            if self.gathered_at.is_none_or(|then| now.duration_since(then) >= interval / GATHERINGS) {
-                self.gathered_at = Some(now);
-                memory.pool.gather_idle()?;
-            }
         }
         memory.pool.release_aged(&mut self.pool)?;
         self.release_chunks(memory, now)?;
@@ -108,8 +103,9 @@ impl DeviceWatch {
         let ((all, empty), bytes) = (memory.locals.count_chunks(), memory.page);
         self.empty_since.resize(empty, now);
         let idle = self.empty_since.iter().map(|&since| Idle { unit: (), bytes, since });
-        let old = self.locals.choose(now, all * bytes, idle.collect()).len();
-        self.empty_since.drain(..old);
-        if old == 0 { Ok(()) } else { memory.locals.release(old * bytes).map(drop) }
+        let old = self.locals.choose(now, all * bytes, idle.collect());
+        old.iter().for_each(|idle| self.locals.note_release(now, idle));
+        self.empty_since.drain(..old.len());
+        if old.is_empty() { Ok(()) } else { memory.locals.release(old.len() * bytes).map(drop) }
     }
 }

@@ -64,6 +64,11 @@ impl Tlsf {
         self.sheddable(page, least_edge).map(|(_, range)| range.len()).sum()
     }
 
+    /// Its whole pages and wholly free extents, in no order.
+    pub(crate) fn sheddable_ranges(&self, page: usize) -> impl Iterator<Item = Range> {
+        self.sheddable(page, None).map(|(_, range)| range)
+    }
+
     /// Gives up every page that holds no taken byte and every extent that is wholly free, and the
     /// `free_edges` of at least `least_edge` bytes.
     pub(crate) fn shed(&mut self, page: usize, least_edge: Option<usize>) -> Vec<Range> {

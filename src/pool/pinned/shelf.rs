@@ -52,6 +52,7 @@ pub(crate) struct Figures {
 }
 
 /// A range that holds no piece.
+#[derive(Clone)]
 pub(super) struct Vacancy {
     pub(super) range: Range,
     pub(super) device: Device,

@@ -165,18 +165,16 @@ pub(crate) fn empty() -> Result<()> {
 /// Unpins what `ageing` finds old enough. No lock may be held.
 pub(crate) fn release_aged(ageing: &mut Ageing) -> Result<()> {
     finish_due();
-    let (size, mut old, now) = {
+    let (size, vacancies, now) = {
         let shelf = shelf();
         (shelf.figures.reserved.current, shelf.vacancies(), Instant::now())
     };
-    old.retain(|vacancy| ageing.is_old(vacancy.since, now));
-    if !may_unpin(&old) {
-        old.clear();
-    }
-    let idle = old.into_iter().map(|unit| Idle { bytes: unit.range.len(), since: unit.since, unit });
+    let idle = vacancies.into_iter().map(|unit| Idle { bytes: unit.range.len(), since: unit.since, unit });
     let chosen = ageing.choose(now, size, idle.collect());
-    if !chosen.is_empty() {
-        shelf().most_needed = 0;
+    let old: Vec<_> = chosen.iter().map(|idle| idle.unit.clone()).collect();
+    if old.is_empty() || !may_unpin(&old) {
+        return Ok(());
     }
-    unpin(&chosen)
+    shelf().most_needed = 0;
+    unpin(&old).inspect(|()| chosen.iter().for_each(|idle| ageing.note_release(now, idle)))
 }

@@ -24,7 +24,7 @@ struct Gone {
 /// What has been learnt of one cache.
 pub(crate) struct Ageing {
     interval: Duration,
-    /// The cache's bytes, idle or not, after the last choice.
+    /// The cache's bytes, idle or not, as last known.
     size: usize,
     /// The latest last.
     gone: Vec<Gone>,
@@ -42,26 +42,35 @@ impl Ageing {
         now.duration_since(since) >= self.interval
     }
 
-    /// The units that a cache of `size` bytes is to release, all of them.
-    pub(crate) fn choose<T>(&mut self, now: Instant, size: usize, mut idle: Vec<Idle<T>>) -> Vec<T> {
+    /// The units that a cache of `size` bytes is to release.
+    pub(crate) fn choose<T>(&mut self, now: Instant, size: usize, mut idle: Vec<Idle<T>>) -> Vec<Idle<T>> {
         self.note_growth(now, size.saturating_sub(self.size));
         self.size = size;
         idle.retain(|idle| self.is_old(idle.since, now));
         idle.sort_by_key(|idle| Reverse(idle.since));
-        let (mut left_to_spare, mut chosen) = (self.spared, Vec::new());
-        for Idle { unit, bytes, since } in idle {
-            let spared = left_to_spare.min(bytes);
-            left_to_spare -= spared;
-            if spared == 0 || now.duration_since(since) >= self.spared_for {
-                (self.spared, self.size) = (self.spared - spared, self.size - bytes);
-                self.gone.push(Gone { bytes, idle_since: since, released_at: now });
-                chosen.push(unit);
-            }
+        let mut left_to_spare = self.spared;
+        idle.retain(|idle| {
+            let is_spared = left_to_spare > 0 && !self.has_outstayed(idle.since, now);
+            left_to_spare = left_to_spare.saturating_sub(idle.bytes);
+            !is_spared
+        });
+        idle
+    }
+
+    /// For each chosen unit that has gone.
+    pub(crate) fn note_release<T>(&mut self, now: Instant, &Idle { bytes, since, .. }: &Idle<T>) {
+        self.size -= bytes;
+        self.gone.push(Gone { bytes, idle_since: since, released_at: now });
+        if self.has_outstayed(since, now) {
+            self.spared = self.spared.saturating_sub(bytes);
         }
         if self.spared == 0 {
             self.spared_for = Duration::ZERO;
         }
-        chosen
+    }
+
+    fn has_outstayed(&self, since: Instant, now: Instant) -> bool {
+        now.duration_since(since) >= self.spared_for
     }
 
     fn note_growth(&mut self, now: Instant, mut grown: usize) {
@@ -92,9 +101,10 @@ mod tests {
             units[..needed(tick)].iter_mut().for_each(|unit| unit.0 = Some(now));
             let held = units.iter().enumerate().filter_map(|(unit, (since, _))| Some((unit, (*since)?)));
             let idle: Vec<_> = held.map(|(unit, since)| Idle { unit, bytes: 1, since }).collect();
-            for unit in ageing.choose(now, idle.len(), idle) {
-                units[unit].0 = None;
-                units[unit].1.push(tick);
+            for chosen in ageing.choose(now, idle.len(), idle) {
+                ageing.note_release(now, &chosen);
+                units[chosen.unit].0 = None;
+                units[chosen.unit].1.push(tick);
             }
         }
         units.into_iter().map(|unit| unit.1).collect()

@@ -84,3 +84,25 @@ TEST_WITH(what_a_runtime_keeps_for_a_live_graph_stays, .only = ON_CUDA, .variant
     OK(CU(cuGraphLaunch)(executable, side));
     CHECK_BYTES(target, 4 * MiB, 7, side);
 }
+
+static void runRandomWorkload(aclrtStream stream) {
+    uint64_t seed = 3;
+    void *blocks[16] = {0};
+    for (int step = 0; step < 200; ++step) {
+        size_t at = randomBelow(&seed, COUNT_OF(blocks));
+        OK(aclallocFree(blocks[at], stream));
+        blocks[at] = allocate(1 + randomBelow(&seed, 64 * MiB), stream);
+    }
+    for (size_t i = 0; i < COUNT_OF(blocks); ++i) OK(aclallocFree(blocks[i], stream));
+}
+
+TEST_WITH(memory_that_is_in_use_is_left_where_it_is, .only = ON_FAKE, .config = "idle_release=1h") {
+    aclrtStream stream = attachedStream(NULL);
+    for (int round = 0; round < 5; ++round) runRandomWorkload(stream);
+    uint64_t calls = statistic("driver_memory_calls") + CU(fakeCudaCallCount)("cuEventRecord");
+    for (int round = 0; round < 3; ++round) {
+        sleepMilliseconds(100);
+        runRandomWorkload(stream);
+    }
+    CHECK_EQ(statistic("driver_memory_calls") + CU(fakeCudaCallCount)("cuEventRecord"), calls);
+}
