@@ -6,6 +6,7 @@ mod lending;
 mod member;
 mod puppet;
 mod scene;
+mod shared;
 mod sweep;
 mod top;
 

@@ -11,12 +11,13 @@ use std::time::Instant;
 
 use aclalloc::ffi::*;
 use aclalloc::settings::TagSettings;
-use aclalloc::{Block, Contents, Device, GraphPool, Model, Stream};
+use aclalloc::{Block, Contents, Device, GraphPool, Model, Shared, Stream};
 use cudarc_of_program::driver::result::{memset_d8_async, stream};
 use cudarc_of_program::driver::sys::CUstreamCaptureMode;
 
 pub const MIB: usize = 1 << 20;
 const MARK_BYTES: usize = 256;
+const SHARED_MARK: u8 = 0xEE;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -28,6 +29,7 @@ struct Puppet {
     replayed: BTreeMap<usize, Block>,
     models: Vec<Model>,
     gate: Option<Sender<()>>,
+    shared: Vec<Shared>,
 }
 
 pub fn obey() {
@@ -85,6 +87,8 @@ impl Puppet {
             "leave" => check(unsafe { aclallocLeaveModel(CString::new(rest)?.as_ptr()) })?,
             "cache" => drop(self.stream()?.allocate(size())?),
             "free" => drop(self.blocks.pop()),
+            "share" => return self.share(size()),
+            "unshare" => self.shared.clear(),
             "free-all" => self.blocks.clear(),
             "check" => self.check_marks()?,
             "stat" => return Ok(aclalloc::stat(0, rest)? as usize),
@@ -139,18 +143,36 @@ impl Puppet {
         Ok(())
     }
 
+    /// Returns 1 if this process is the first.
+    fn share(&mut self, size: usize) -> Outcome<usize> {
+        let mut shared = Shared::open("weights", size, self.stream()?.device())?;
+        if shared.is_first() {
+            match shared.bytes_mut() {
+                Ok(bytes) => bytes[size - MARK_BYTES..].fill(SHARED_MARK),
+                // SAFETY: the bytes are that many, and not yet published.
+                Err(_) => check(unsafe { aclrtMemset(shared.address(), size, SHARED_MARK.into(), size) })?,
+            }
+            shared.publish()?;
+        }
+        assert!(shared.bytes_mut().is_err());
+        let is_first = shared.is_first();
+        self.shared.push(shared);
+        self.check_marks().map(|()| is_first.into())
+    }
+
     fn check_marks(&mut self) -> Outcome<()> {
         self.stream()?.synchronize()?;
-        for (number, end) in
-            self.blocks.iter().enumerate().flat_map(|(at, block)| Self::ends(block).map(|end| (at, end)))
-        {
+        let blocks = self.blocks.iter().enumerate();
+        let own = blocks.flat_map(|(at, block)| Self::ends(block).map(|end| ((at % 255 + 1) as u8, end)));
+        let last_bytes = |shared: &Shared| shared.address().wrapping_byte_add(shared.size() - MARK_BYTES);
+        for (mark, end) in own.chain(self.shared.iter().map(|shared| (SHARED_MARK, last_bytes(shared)))) {
             let mut found = [0u8; MARK_BYTES];
             // SAFETY: both ranges are that long.
             check(unsafe {
                 aclrtMemcpy(found.as_mut_ptr().cast(), MARK_BYTES, end, MARK_BYTES, ACL_MEMCPY_DEVICE_TO_HOST)
             })?;
-            if found != [(number % 255 + 1) as u8; MARK_BYTES] {
-                return Err(format!("block {number} has lost its bytes").into());
+            if found != [mark; MARK_BYTES] {
+                return Err(format!("what had the mark {mark} has lost its bytes").into());
             }
         }
         Ok(())

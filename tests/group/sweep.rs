@@ -27,13 +27,13 @@ const STEPS: [c_long; 9] = [
     SYS_recvmsg,
 ];
 /// The timeout, and what a busy machine adds. Without a deadline the wait for a stopped member would never end.
-const LONGEST_REQUEST: Duration = Duration::from_secs(10);
+pub const LONGEST_REQUEST: Duration = Duration::from_secs(10);
 
 /// The orders that prepare the victim and the witness, and then each one's order under the fault.
-struct Act {
-    name: &'static str,
-    before: [&'static str; 2],
-    during: [&'static str; 2],
+pub struct Act {
+    pub name: &'static str,
+    pub before: [&'static str; 2],
+    pub during: [&'static str; 2],
 }
 
 const ACTS: [Act; 5] = [
@@ -84,7 +84,7 @@ fn strike(pid: pid_t, step: usize, signal: c_int, ready: mpsc::Sender<()>, is_ov
 }
 
 /// Returns what it holds once it is refused.
-fn take_all(member: &mut Member) -> usize {
+pub fn take_all(member: &mut Member) -> usize {
     loop {
         let start = Instant::now();
         let outcome = member.attempt("take 2");
@@ -96,10 +96,8 @@ fn take_all(member: &mut Member) -> usize {
     }
 }
 
-/// False if the act has fewer steps.
-fn play(act: &Act, step: usize, signal: c_int) -> bool {
-    let scene = Scene::of(LIMIT);
-    let [mut victim, mut witness] = act.before.map(|orders| scene.member_after(GUARANTEE, orders));
+/// Says whether the act had that many steps, and whether the victim has answered its order.
+pub fn perform(act: &Act, [victim, witness]: [&mut Member; 2], step: usize, signal: c_int) -> (bool, bool) {
     let (pid, is_over, (ready, is_ready)) =
         (victim.process.id() as pid_t, AtomicBool::new(false), mpsc::channel());
     let mut answer = String::new();
@@ -119,6 +117,14 @@ fn play(act: &Act, step: usize, signal: c_int) -> bool {
         victim.signal(SIGWINCH);
         tracer.join().unwrap()
     });
+    (is_struck, !answer.is_empty())
+}
+
+/// False if the act has fewer steps.
+fn play(act: &Act, step: usize, signal: c_int) -> bool {
+    let scene = Scene::of(LIMIT);
+    let [mut victim, mut witness] = act.before.map(|orders| scene.member_after(GUARANTEE, orders));
+    let (is_struck, has_answered) = perform(act, [&mut victim, &mut witness], step, signal);
     if is_struck && signal == SIGSTOP {
         victim.stop();
         let mut newcomer = scene.member_after("group_timeout=20ms", "available");
@@ -126,7 +132,7 @@ fn play(act: &Act, step: usize, signal: c_int) -> bool {
         witness.run("configure group_timeout=20ms; free-all; take 2");
         let others = take_all(&mut witness) + take_all(&mut newcomer);
         victim.signal(SIGCONT);
-        if answer.is_empty() && !act.during[0].is_empty() {
+        if !has_answered && !act.during[0].is_empty() {
             let _ = victim.receive();
         }
         // Asked last, since the victim may have borrowed since.
@@ -144,7 +150,11 @@ fn play(act: &Act, step: usize, signal: c_int) -> bool {
 #[test]
 #[ignore = "make test-sweep runs it"]
 fn no_member_suffers_from_one_that_is_killed_or_stopped_at_any_step() {
-    for act in &ACTS {
+    sweep(&ACTS, play);
+}
+
+pub fn sweep(acts: &'static [Act], play: fn(&Act, usize, c_int) -> bool) {
+    for act in acts {
         for (signal, fate) in [(SIGKILL, "killed"), (SIGSTOP, "stopped")] {
             let named = |step| thread::Builder::new().name(format!("{fate} at step {step} of {}", act.name));
             let is_struck =
