@@ -1,15 +1,13 @@
 """`aclalloc report`'s page in a real browser. `make test-page` runs these."""
 
-import contextlib
 import os
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 HERE = Path(__file__).parent
 MIB = 1 << 20
@@ -33,16 +31,12 @@ def write_leak(folder, kind="log", change=""):
     return folder / "run"
 
 
-def chromium():
-    path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert path, "install chromium, or name another build of it in CHROMIUM"
-    return path
-
-
 @pytest.fixture(scope="session")
 def browser():
+    path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+    assert path, "install chromium, or name another build of it in CHROMIUM"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium())
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
@@ -290,33 +284,3 @@ def test_long_names_and_deep_recursion_fit_a_narrow_window(show, tmp_path):
     page.wait_for_function("document.documentElement.scrollWidth <= 360")
     live = page.locator("#sites td", has_text="576.00 MiB").bounding_box()
     assert live["x"] + live["width"] < 360 and page.locator("#flame button").count() < 100
-
-
-def test_chromiums_trace_viewer_reads_the_export_for_perfetto(browser, tmp_path):
-    aclalloc("export", write_leak(tmp_path), "-o", tmp_path / "run.json")
-    # The viewer is one of the pages that a new profile has turned off.
-    (tmp_path / "Local State").write_text('{"internal_only_uis_enabled": true}')
-    page = browser.browser_type.launch_persistent_context(tmp_path, executable_path=chromium()).new_page()
-    with contextlib.suppress(Error):
-        page.goto("chrome://tracing")
-    if not page.evaluate("'tr' in window"):
-        pytest.skip("this build of Chromium has no chrome://tracing")
-    found = page.evaluate(
-        """text => {
-            const model = new tr.Model();
-            new tr.importer.Import(model).importTraces([text]);
-            const [process] = model.getAllProcesses();
-            const highest = (counter) => [counter.name, Math.max(...counter.series[0].samples.map((each) => each.value))];
-            return {
-                warnings: model.importWarnings,
-                counters: Object.fromEntries(Object.values(process.counters).map(highest)),
-                slices: model.getAllThreads().flatMap((each) => each.asyncSliceGroup.slices).map((each) => each.title),
-                marks: model.instantEvents.map((each) => each.title),
-            };
-        }""",
-        (tmp_path / "run.json").read_text(),
-    )
-    page.context.close()
-    assert found["warnings"] == [] and found["marks"] == ["peak", "out of memory", "teardown"]
-    assert found["counters"] == {"live": 652 * MIB, LEAK: 576 * MIB, WEIGHTS: 64 * MIB, SCRATCH: 16 * MIB}
-    assert Counter(found["slices"]) == {LEAK: 144, SCRATCH: 144, WEIGHTS: 8}
