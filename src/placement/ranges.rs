@@ -24,6 +24,10 @@ impl<T> Ranges<T> {
         self.0.remove(&start).map(|(end, value)| (start..end, value))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn starting_at(&self, start: usize) -> Option<(Range, &T)> {
         self.0.get(&start).map(|(end, value)| (start..*end, value))
     }

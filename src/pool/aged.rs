@@ -2,9 +2,11 @@
 //!
 //! # Invariant
 //!
-//! While the pool keeps dates, every free leaves the warm path and notes its range. So a byte that is idle at
-//! two looks, and was not freed between them, has not been used. Only old handles ever leave their heaps, and
-//! so a workload that repeats is laid out as it would be without the dates.
+//! A handle keeps its date only while it is not used. It loses it when a heap takes it from the commons, when a
+//! look finds a block in it, or when a block was freed in it. To see that, a heap's frees leave the warm path
+//! until each of its dated handles has had one.
+//!
+//! Only old handles ever leave their heaps, so a workload that repeats is laid out as it is without dates.
 
 use std::time::Instant;
 
@@ -15,7 +17,7 @@ use super::plan::ageing::{Ageing, Idle};
 use super::state::State;
 use crate::books::stock::Allocation;
 use crate::error::Result;
-use crate::placement::{Range, RangeMap};
+use crate::placement::{Range, RangeMap, Ranges, overlap};
 
 /// A whole handle or segment, with its section and class.
 type Unit = (usize, Class, Range);
@@ -36,29 +38,34 @@ impl Pool {
     /// Lets frees take the warm path again.
     pub(crate) fn forget_dates(&self) {
         let mut state = self.state.lock();
-        state.dates = None;
-        state.instruct_heaps();
+        state.dates = RangeMap::default();
+        state
+            .heaps
+            .members
+            .iter()
+            .for_each(|member| drop(member.heap.lock().watch_for_use(Ranges::default())));
     }
 }
 
 impl State {
     /// Brings the dates up to `now`, and returns the wholly idle units that no graph may use, highest first.
     fn date_idle_units(&mut self, page: usize, now: Instant) -> Vec<Idle<Unit>> {
-        let earlier = self.dates.replace(RangeMap::default());
-        if earlier.is_none() {
-            self.instruct_heaps();
-        }
-        let mut earlier = earlier.unwrap_or_default();
+        let mut earlier = std::mem::take(&mut self.dates);
         let mut idle: Vec<[RangeMap<()>; 2]> = self.sections.iter().map(|_| Default::default()).collect();
         for member in &self.heaps.members {
-            let mut heap = member.heap.lock();
-            heap.take_freed().iter().for_each(|(freed, ())| earlier.remove(&freed));
+            let (section, mut heap, mut watched) =
+                (member.heap.section, member.heap.lock(), Ranges::default());
             if member.owned > 0 && !heap.order.is_kept_for_graphs() {
                 for class in Class::ALL {
-                    let runs = &mut idle[member.heap.section][class as usize];
-                    heap.index(class).sheddable_ranges(page).for_each(|range| runs.insert(range, ()));
+                    for range in heap.index(class).sheddable_ranges(page) {
+                        self.cut_by_handle(section, &range)
+                            .into_iter()
+                            .for_each(|part| watched.insert(part, ()));
+                        idle[section][class as usize].insert(range, ());
+                    }
                 }
             }
+            heap.watch_for_use(watched).iter().for_each(|used| earlier.remove(used));
         }
         let (mut dates, mut units) = (RangeMap::default(), Vec::new());
         for class in [Class::Large, Class::Small] {
@@ -76,8 +83,15 @@ impl State {
                 }
             }
         }
-        self.dates = Some(dates);
+        self.dates = dates;
         units
+    }
+
+    fn cut_by_handle(&self, section: usize, range: &Range) -> Vec<Range> {
+        match self.sections[section].is_paged {
+            true => self.source.pages().homes_touching(range).map(|home| overlap(&home, range)).collect(),
+            false => vec![range.clone()],
+        }
     }
 
     /// As many of the units as the floors let go.

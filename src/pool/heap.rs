@@ -30,7 +30,7 @@ use crate::device::{Address, Device};
 use crate::error::{Error, Result};
 use crate::order::graphs::{self, GraphPool};
 use crate::order::{After, Fence, Runtime, Stream};
-use crate::placement::{ALIGNMENT, MAX_LEN, NodeId, Range, RangeMap, Tlsf};
+use crate::placement::{ALIGNMENT, MAX_LEN, NodeId, Range, Ranges, Tlsf};
 use crate::process;
 use crate::sync::{SpinGuard, SpinLock};
 
@@ -68,8 +68,16 @@ pub(super) struct HeapState {
     arenas: [Arena; 2],
     /// By the node of their first piece.
     stitched: HashMap<NodeId, Stitched>,
-    /// While the pool keeps dates: what was freed since it last looked.
-    freed: Option<RangeMap<()>>,
+    watch: Watch,
+}
+
+/// What the pool wants to know of a heap's frees, which leave the warm path while there is anything.
+#[derive(Default)]
+struct Watch {
+    is_for_all: bool,
+    /// Ranges that were idle at the pool's last look. A free within one moves it to `used`.
+    unused: Ranges<()>,
+    used: Vec<Range>,
 }
 
 struct Arena {
@@ -92,7 +100,13 @@ impl Heap {
             let records = |class| Records::starting_at((class as u32) << CLASS_SHIFT);
             let arenas = Class::ALL.map(|class| Arena { records: records(class), index: Tlsf::default() });
             let (stitched, counters, pins, reclaims) = Default::default();
-            let state = SpinLock::new(HeapState { order, emptied_below: 0, arenas, stitched, freed: None });
+            let state = SpinLock::new(HeapState {
+                order,
+                emptied_below: 0,
+                arenas,
+                stitched,
+                watch: Watch::default(),
+            });
             Self {
                 epoch: process::epoch(),
                 number,
@@ -365,21 +379,13 @@ impl Owner for Heap {
         let state = &mut *self.lock();
         self.reclaims.fetch_add(1, Relaxed);
         self.account.inspect(|account| account.subtract(|each| &each.ties, 1));
-        let index = &mut state.arenas[class as usize].index;
-        let mut give_back = |node| {
-            if let Some(freed) = &mut state.freed {
-                freed.remove(&index.range_of(node));
-                freed.insert(index.range_of(node), ());
-            }
-            index.give_back(node);
-        };
         if class == Class::Large
             && let Some(stitched) = state.stitched.remove(&node)
         {
             self.books.device.discard(stitched.range.start, stitched.range.len());
-            stitched.other_pieces.into_iter().for_each(&mut give_back);
+            stitched.other_pieces.into_iter().for_each(|piece| state.give_back(class, piece));
         }
-        give_back(node);
+        state.give_back(class, node);
         Ok(0)
     }
 }
@@ -437,14 +443,30 @@ impl HeapState {
         self.index(class).sheddable_bytes(page, class.least_free_end(page))
     }
 
-    /// Keeps the frees off the warm path if either is set, and with `are_noted` notes their ranges.
-    pub(super) fn watch_frees(&mut self, are_watched: bool, are_noted: bool) {
-        self.order.watch_frees(are_watched || are_noted);
-        self.freed = are_noted.then(|| self.freed.take().unwrap_or_default());
+    pub(super) fn watch_all_frees(&mut self, is_wanted: bool) {
+        self.watch.is_for_all = is_wanted;
+        self.apply_watch();
     }
 
-    pub(super) fn take_freed(&mut self) -> RangeMap<()> {
-        self.freed.as_mut().map(std::mem::take).unwrap_or_default()
+    /// Watches these idle ranges from now on, and returns those of the earlier ones that were used.
+    pub(super) fn watch_for_use(&mut self, idle: Ranges<()>) -> Vec<Range> {
+        self.watch.unused = idle;
+        self.apply_watch();
+        std::mem::take(&mut self.watch.used)
+    }
+
+    fn apply_watch(&mut self) {
+        self.order.watch_frees(self.watch.is_for_all || !self.watch.unused.is_empty());
+    }
+
+    fn give_back(&mut self, class: Class, node: NodeId) {
+        let freed = self.index(class).range_of(node);
+        while let Some((used, ())) = self.watch.unused.last_overlapping(&freed) {
+            self.watch.unused.remove(used.start);
+            self.watch.used.push(used);
+            self.apply_watch();
+        }
+        self.index(class).give_back(node);
     }
 
     /// Asks for a miss once fewer than so many bytes are live.

@@ -172,6 +172,7 @@ impl Miss<'_> {
                 state.order.cover_earlier_work()?;
             }
             commons.remove(&part);
+            self.pool.dates.remove(&part);
             self.pool.heaps.members[self.member].gain(part.len());
             state.index(class).add(part);
         }

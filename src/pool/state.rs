@@ -40,7 +40,7 @@ pub(super) struct State {
     pub(super) intrusion: Intrusion,
     are_frees_watched: bool,
     /// For `idle_release`: since when each wholly idle handle or segment has been so.
-    pub(super) dates: Option<RangeMap<Instant>>,
+    pub(super) dates: RangeMap<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,7 +108,7 @@ impl State {
         }
         let heap = self.heaps.add(books, section, seat)?;
         heap.counters.is_asleep.store(self.sections[section].is_asleep, Relaxed);
-        self.instruct(heap);
+        heap.lock().watch_all_frees(self.are_frees_watched);
         let attached =
             self.attached.get(&seat.tenant.stream).filter(|_| seat.tenant.runtime == Runtime::Program);
         attached.inspect(|(object, promise)| heap.lock().order.attach(*object, promise));
@@ -435,17 +435,8 @@ impl State {
     pub(super) fn watch_frees(&mut self, now: usize) {
         let is_wanted = self.intrusion.watches_frees(now);
         if std::mem::replace(&mut self.are_frees_watched, is_wanted) != is_wanted {
-            self.instruct_heaps();
+            self.heaps.members.iter().for_each(|member| member.heap.lock().watch_all_frees(is_wanted));
         }
-    }
-
-    pub(super) fn instruct_heaps(&self) {
-        self.heaps.members.iter().for_each(|member| self.instruct(member.heap));
-    }
-
-    /// Tells a heap what the pool wants to know of its frees.
-    fn instruct(&self, heap: &Heap) {
-        heap.lock().watch_frees(self.are_frees_watched, self.dates.is_some());
     }
 
     pub(super) fn evict_views(&mut self) -> Result<()> {

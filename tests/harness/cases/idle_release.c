@@ -106,3 +106,15 @@ TEST_WITH(memory_that_is_in_use_is_left_where_it_is, .only = ON_FAKE, .config = 
     }
     CHECK_EQ(statistic("driver_memory_calls") + CU(fakeCudaCallCount)("cuEventRecord"), calls);
 }
+
+/* No look is likely to find the block live. */
+TEST_WITH(a_block_that_is_only_ever_live_for_a_moment_keeps_its_memory, .config = "idle_release=300ms") {
+    aclrtStream stream = attachedStream(NULL);
+    request(16 * MiB, stream);
+    uint64_t calls = statistic("driver_memory_calls");
+    for (int round = 0; round < 100; ++round) {
+        sleepMilliseconds(5);
+        request(16 * MiB, stream);
+    }
+    CHECK_EQ(statistic("driver_memory_calls"), calls);
+}
