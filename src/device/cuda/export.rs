@@ -30,8 +30,8 @@ impl Exports for Gpu {
 
     fn import_handle(&self, file: BorrowedFd, _size: usize) -> Result<PhysicalHandle> {
         let file = file.as_raw_fd() as usize;
-        // SAFETY: the descriptor is open, and the driver checks what it is.
         self.relaxed(|driver| {
+            // SAFETY: the descriptor is open, and the driver checks what it is.
             output(|made| unsafe { driver.cuMemImportFromShareableHandle(made, file, AS_FILE) })
         })
         .map(PhysicalHandle)
@@ -49,8 +49,8 @@ impl Exports for Gpu {
 
     fn open_legacy(&self, handle: &LegacyHandle) -> Result<Address> {
         let (handle, flags) = (IpcHandle(*handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as _);
-        // SAFETY: the driver checks the handle.
         self.relaxed(|driver| {
+            // SAFETY: the driver checks the handle.
             output(|address| unsafe { driver.cuIpcOpenMemHandle_v2(address, handle, flags) })
         })
     }
