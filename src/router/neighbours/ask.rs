@@ -274,13 +274,13 @@ impl Asking<'_> {
             match answers.get(&member) {
                 Some((_, Released { is_more_coming: false, bytes: 1.. })) => {}
                 Some((_, Released { is_more_coming: false, bytes: 0 })) => {
-                    drop(self.exhausted.insert((member, depth)))
+                    _ = self.exhausted.insert((member, depth))
                 }
                 // It has failed, or is stopped or gone.
                 None if depth == Depth::Models || Instant::now() < end => {
-                    drop(self.exhausted.insert((member, depth)))
+                    _ = self.exhausted.insert((member, depth))
                 }
-                _ => drop(self.slow.insert(member)),
+                _ => _ = self.slow.insert(member),
             }
         }
     }
