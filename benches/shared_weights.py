@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import aclalloc
+import aclalloc.torch
 
 WORKERS = 4
 MOST_COPIES, MOST_TIME = 1.1, 0.1

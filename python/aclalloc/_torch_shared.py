@@ -139,7 +139,8 @@ class _Keeper:
     def __init__(self, key: str, held: list[Shared]) -> None:
         ranges = [range(data.address, data.address + data.size) for data in held]
         _torch_read_only.keys[id(self)] = key, ranges
-        weakref.finalize(self, _close, id(self), held).atexit = False
+        # At exit other handlers may still use the tensors.
+        weakref.finalize(self, _close, id(self), held).atexit = False  # type: ignore[misc]
 
 
 def _close(keeper: int, held: list[Shared]) -> None:
