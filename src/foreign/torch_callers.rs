@@ -1,67 +1,80 @@
 //! Tells the memory that PyTorch makes once, for all models, by the function that asks for it. PyTorch gives its
-//! allocator no other sign.
+//! allocator no other sign. Some of those functions are not exported, so their names come from the symbol table.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::collections::HashMap;
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use once_cell::race::OnceBox;
+use addr2line::Loader;
 
-/// Those of any release. What they allocate is kept in a table of the process.
-const KEEPERS: [&CStr; 10] = [
-    // The workspaces of cuBLAS, one for each thread and stream.
-    c"_ZN2at4cuda24getCurrentCUDABlasHandleEv",
-    c"_ZN2at4cuda24getCurrentCUDABlasHandleEb",
-    c"_ZN2at4cuda37getCurrentCUDABlasHandleWithWorkspaceEv",
-    c"_ZN2at4cuda22getCUDABlasLtWorkspaceEv",
-    c"_ZN2at4cuda22getCUDABlasLtWorkspaceEm",
-    c"_ZN2at4cuda25allocateCUDABlasWorkspaceEm",
-    // The state of cuDNN's dropout.
-    c"_ZN2at6native25_cudnn_init_dropout_stateEdblSt8optionalIN3c1010ScalarTypeEES1_INS2_6LayoutEES1_INS2_6DeviceEES1_IbE",
-    // The seed and offset that all of a generator's graphs read.
-    c"_ZN2at4cuda9CUDAGraph13capture_beginESt4pairIyyE21cudaStreamCaptureMode",
-    c"_ZN2at4cuda9CUDAGraph24register_generator_stateERKNS_9GeneratorE",
-    c"_ZN2at17CUDAGeneratorImpl14register_graphEPNS_4cuda9CUDAGraphE",
+use crate::process::PerProcess;
+use crate::sync::Mutex;
+
+const LIBRARY: &CStr = c"libtorch_cuda.so";
+/// Parts of their mangled names: cuBLASLt's workspace, the state of cuDNN's dropout, and the seed and offset that
+/// all of a generator's graphs read.
+const KEEPERS: [&str; 5] = [
+    "CUDABlasLtWorkspace",
+    "init_dropout_state",
+    "CUDAGraph13capture_begin",
+    "register_generator_state",
+    "register_graph",
 ];
+/// Those of cuBLAS's workspace. Later releases keep it only if this function says so, and else free it at once.
+const KEEPER_IF: (&str, &CStr) = ("CUDABlasHandle", c"_ZN2at4cuda33isCUDABlasWorkspaceCachingEnabledEv");
 /// They are never further up, even through PyTorch's dispatcher.
 const FRAMES: usize = 64;
 
-static ADDRESSES: OnceBox<Vec<usize>> = OnceBox::new();
+static KNOWN: PerProcess<Mutex<Known>> = PerProcess::new(Mutex::default);
 
-// The unwinder that Rust's own panics use.
-unsafe extern "C" {
-    fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void)
-    -> c_int;
-    fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
-}
-
-struct Search {
-    keepers: &'static [usize],
-    frames_left: usize,
-    is_found: bool,
+#[derive(Default)]
+struct Known {
+    symbols: Option<Loader>,
+    /// Whether the call that returns to this address is one of theirs.
+    calls: HashMap<usize, bool>,
 }
 
 /// Whether one of them is on this thread's stack. That takes some microseconds.
 pub(crate) fn is_torch_allocating_for_all() -> bool {
-    extern "C" fn visit(frame: *mut c_void, search: *mut c_void) -> c_int {
-        // SAFETY: the unwinder passes its frame, and the search below.
-        let (function, search) = unsafe { (_Unwind_GetRegionStart(frame), &mut *search.cast::<Search>()) };
-        (search.is_found, search.frames_left) = (search.keepers.contains(&function), search.frames_left - 1);
-        (search.is_found || search.frames_left == 0).into()
-    }
-
-    let mut search = Search { keepers: ADDRESSES.get_or_init(look_up), frames_left: FRAMES, is_found: false };
-    if !search.keepers.is_empty() {
-        // SAFETY: the search outlives the call.
-        unsafe { _Unwind_Backtrace(visit, (&raw mut search).cast()) };
-    }
-    search.is_found
+    let mut calls = Vec::with_capacity(FRAMES);
+    let keep = |frame: &backtrace::Frame| {
+        calls.push(frame.ip());
+        calls.len() < FRAMES
+    };
+    // SAFETY: on Linux the unwinder needs no lock.
+    unsafe { backtrace::trace_unsynchronized(keep) };
+    calls.into_iter().any(|call| {
+        let known = KNOWN.get().lock().calls.get(&call.addr()).copied();
+        known.unwrap_or_else(|| {
+            let is_keepers = name_in_torch(call).is_some_and(|name| is_keeper(&name));
+            *KNOWN.get().lock().calls.entry(call.addr()).or_insert(is_keepers)
+        })
+    })
 }
 
-#[allow(clippy::box_collection, reason = "the cell takes a box")]
-fn look_up() -> Box<Vec<usize>> {
-    // SAFETY: the names are strings, and nothing is loaded. No handle means the program and all that it links.
-    let address = |name: &&CStr| unsafe {
-        let library = libc::dlopen(c"libtorch_cuda.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        libc::dlsym(library, name.as_ptr()).addr()
+/// It asks the dynamic loader, whose lock a thread may hold while it allocates. So ours is not held then.
+fn name_in_torch(call: *mut c_void) -> Option<String> {
+    // SAFETY: the address is only looked up, and on success the file's name is a string.
+    let (file, start) = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(call, &mut found) != 0).then(|| (CStr::from_ptr(found.dli_fname), found.dli_fbase))?
     };
-    Box::new(KEEPERS.iter().map(address).filter(|&address| address != 0).collect())
+    let file = Some(Path::new(OsStr::from_bytes(file.to_bytes())));
+    let file = file.filter(|file| file.ends_with(OsStr::from_bytes(LIBRARY.to_bytes())))?;
+    let symbols = &mut KNOWN.get().lock().symbols;
+    *symbols = symbols.take().or_else(|| Loader::new(file).ok());
+    symbols.as_ref()?.find_symbol((call.addr() - start.addr() - 1) as u64).map(str::to_owned)
+}
+
+fn is_keeper(name: &str) -> bool {
+    // SAFETY: the library is loaded already. The function takes nothing, and gives a bool.
+    let is_kept = || unsafe {
+        let ask = libc::dlsym(
+            libc::dlopen(LIBRARY.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD),
+            KEEPER_IF.1.as_ptr(),
+        );
+        ask.is_null() || std::mem::transmute::<*mut c_void, extern "C" fn() -> bool>(ask)()
+    };
+    KEEPERS.iter().any(|part| name.contains(part)) || (name.contains(KEEPER_IF.0) && is_kept())
 }

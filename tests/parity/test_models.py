@@ -1,6 +1,7 @@
 """Models that take turns, with PyTorch's backward pass, graphs, pools and shared workspaces."""
 
 import ctypes
+import os
 import threading
 
 import pytest
@@ -13,6 +14,9 @@ import aclalloc
 from aclalloc import Model, tag
 
 pytestmark = pytest.mark.ours_only
+
+# A failure's report shows a test's variables, and would touch a tensor that sleeps.
+KEPT = []
 
 
 def live(name):
@@ -95,19 +99,20 @@ def test_a_result_in_a_mem_pool_does_not_sleep_with_the_weights():
 
 @pytest.mark.parametrize("in_capture", [False, True])
 def test_the_workspace_of_cublas_never_sleeps(in_capture):
+    os.environ["TORCH_CUBLAS_WORKSPACE_CACHE"] = "1"
+    filled(1)
+
     def first_product():
         torch.cuda.current_blas_handle()
         return filled(7)
 
     with Model("a").loading():
-        kept = capture(first_product) if in_capture else first_product()
+        KEPT.append(capture(first_product) if in_capture else first_product())
     workspace = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "bridgeLatestWorkspace").value
-    if not workspace:
-        pytest.skip("this PyTorch keeps no workspace with the handle")
     aclalloc.sleep("a")
     segments = aclalloc.snapshot()["devices"][0]["segments"]
     (home,) = (each for each in segments if 0 <= workspace - int(each["address"], 16) < each["size"])
-    assert kept is not None and Model("a").stats()["asleep_bytes"] >= LARGE and not home["asleep"]
+    assert Model("a").stats()["asleep_bytes"] >= LARGE and not home["asleep"]
 
 
 def test_the_generators_state_that_all_graphs_read_never_sleeps():
