@@ -15,20 +15,21 @@ pub const PAGE: u64 = 2 << 20;
 /// An allocator may need more under a limit than it took without one, but not so many times more.
 const MOST_DOUBLINGS: u32 = 4;
 
-/// One pass completes under the limit that is returned, and fails under one that is `PAGE` less.
+/// One pass completes under the limit that is returned, and fails under one that is `step` less.
 pub fn fit(
     name: &str,
     trace: &Trace,
     settings: &SplitSettings,
     target: Target,
     reserved: u64,
+    step: u64,
 ) -> Result<u64> {
-    let too_few = (trace.peak_live_bytes - 1) / PAGE;
-    let guess = reserved.div_ceil(PAGE).max(too_few + 1);
+    let too_few = (trace.peak_live_bytes - 1) / step;
+    let guess = reserved.div_ceil(step).max(too_few + 1);
     let tries = u64::from((guess - too_few).ilog2()) + 2;
     let mut progress = Progress::new(&format!("fitting {name}"), Some(tries * trace.events.len() as u64));
     let completes = |steps: u64| {
-        let limit = steps * PAGE;
+        let limit = steps * step;
         // A recording is that of the measured run, and not of a trial.
         let process = format!("{}limit={limit},trace=off", settings.process);
         let limited = SplitSettings { process, recording: None, ..settings.clone() };
@@ -45,16 +46,16 @@ pub fn fit(
         });
         outcome.with_context(|| format!("fitting into {}", size(limit)))
     };
-    Ok(bisect(too_few, guess, completes)? * PAGE)
+    Ok(bisect(too_few, guess, completes)? * step)
 }
 
 fn bisect(mut too_few: u64, guess: u64, mut completes: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
     let (mut enough, mut stride) = (guess, 1);
     while !completes(enough)? {
+        let times = 1 << MOST_DOUBLINGS;
         ensure!(
-            enough < guess << MOST_DOUBLINGS,
-            "the trace fails under every limit up to {}",
-            size(enough * PAGE)
+            enough < guess * times,
+            "the trace fails under every limit up to {times} times what it took with none"
         );
         (too_few, enough, stride) = (enough, enough + stride, 2 * stride);
     }

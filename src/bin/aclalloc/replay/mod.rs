@@ -168,6 +168,6 @@ fn replay(
     let measured = Child::TRUSTED.run(&mut progress(name, trace, passes), measure)?;
     // No limit applies to pinned host memory, of which none counts as reserved.
     let reserved = measured.peak_reserved_bytes.filter(|&bytes| arguments.fit && bytes > 0);
-    let fit = reserved.map(|reserved| fit(name, trace, settings, target, reserved)).transpose()?;
+    let fit = reserved.map(|reserved| fit(name, trace, settings, target, reserved, PAGE)).transpose()?;
     Ok(Run::new(name, &config.text, trace, measured, fit))
 }

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::trace::Variant;
 
 const MIB: u64 = 1 << 20;
 
@@ -173,6 +174,24 @@ fn moments_are_found_by_name_or_refused_with_the_reason() {
         ("-1s", "expected peak"),
     ] {
         assert!(events(text).unwrap_err().contains(cause), "{text}");
+    }
+}
+
+#[test]
+fn a_variant_of_a_long_run_keeps_its_hardest_moment() {
+    let mut run = Run::default();
+    run.leak(30, "leak");
+    run.row("allocate failure", 0, 50, "");
+    let Story { trace, .. } = run.story();
+    let leaked = &trace.live_after(trace.lines.len())[20..];
+    for (granted, without, mib) in
+        [(None, &[][..], 484), (trace.failures.last(), &[], 490), (None, leaked, 368)]
+    {
+        let [whole, part] = [usize::MAX, 10].map(|most_events| {
+            Variant { granted: granted.copied(), without, is_on_one_stream: false, most_events }.of(&trace)
+        });
+        assert_eq!([whole.peak_live_bytes, part.peak_live_bytes], [mib * MIB; 2]);
+        assert!(part.lines.len() < 70 && whole.lines.len() >= 380);
     }
 }
 

@@ -36,6 +36,7 @@ pub use read::begins_like_one;
 pub use stacks::{FrameId, NO_STACK, StackId, Stacks};
 pub use stand_ins::size_class;
 pub use torch_snapshot::pickle::op as pickle_op;
+pub use variants::Variant;
 
 /// The bounds that turn an endless or hostile file into a quick refusal.
 #[derive(Clone, Copy)]

@@ -1,66 +1,64 @@
-//! Changes a trace into what might have been, for a replay to judge. Each change works in place, since a
-//! copy of a long trace would double the memory.
+//! Makes a trace of what might have been, for a replay to judge.
 
 use std::num::NonZeroUsize;
 
 use super::{Event, Failure, Trace};
 
-impl Trace {
-    /// The run up to a failure, whose request is granted and is the last. The story is lost.
-    pub fn granting(mut self, failure: Failure) -> Self {
-        let Failure { after_events, line, size, stream, tag, .. } = failure;
-        self.events.truncate(after_events);
-        self.lines.truncate(after_events);
-        let size = NonZeroUsize::new(size as usize).or(Some(NonZeroUsize::MIN));
-        self.events.push(Event { size, slot: self.slots as u32, stream, tag });
-        self.lines.push(line);
-        self.slots += 1;
-        self.settled()
+#[derive(Clone, Copy)]
+pub struct Variant<'a> {
+    /// The run ends at this failure, whose request is granted.
+    pub granted: Option<Failure>,
+    /// The allocations, in order, whose blocks are left out.
+    pub without: &'a [u32],
+    pub is_on_one_stream: bool,
+    /// Of a longer run, only so many events before its hardest moment are kept, after the blocks that were live.
+    pub most_events: usize,
+}
+
+impl Variant<'_> {
+    /// How many of the trace's events the run has.
+    pub fn events(&self, trace: &Trace) -> usize {
+        self.granted.map_or(trace.lines.len(), |failure| failure.after_events)
     }
 
-    /// The run without the blocks of these allocations, which must be in order. The story is lost.
-    pub fn without(mut self, allocations: &[u32]) -> Self {
-        let (mut next, mut is_left_out) = (allocations.iter().peekable(), vec![false; self.slots]);
-        let mut kept = 0;
-        for index in 0..self.lines.len() {
-            let event = self.events[index];
-            if event.size.is_some() {
-                is_left_out[event.slot as usize] = next.next_if_eq(&&(index as u32)).is_some();
+    /// The trace must have its story, and the result has none.
+    pub fn of(&self, trace: &Trace) -> Trace {
+        let is_kept = |born: usize| self.without.binary_search(&(born as u32)).is_err();
+        let steps = |end| trace.steps().take(end).filter(|step| is_kept(step.born));
+        let mut end = self.events(trace);
+        // A failure is the hardest moment of the run as it was.
+        if end > self.most_events && (self.granted.is_none() || !self.without.is_empty()) {
+            let (mut live, mut peak) = (0, (0, 0));
+            for step in steps(end) {
+                step.apply_to(&mut live);
+                peak = peak.max((live, step.index + 1));
             }
-            if !is_left_out[event.slot as usize] {
-                (self.events[kept], self.lines[kept]) = (event, self.lines[index]);
-                kept += 1;
-            }
+            end = self.granted.filter(|failure| live + failure.size >= peak.0).map_or(peak.1, |_| end);
         }
-        self.events.truncate(kept);
-        self.lines.truncate(kept);
-        self.settled()
-    }
+        let start = end.saturating_sub(self.most_events);
+        let older =
+            trace.live_after(start).into_iter().map(|born| born as usize).filter(|&born| is_kept(born));
+        let kept = older.chain(steps(end).map(|step| step.index).filter(|&index| index >= start));
+        let granted = self.granted.filter(|failure| failure.after_events == end).map(|failure| {
+            let size = NonZeroUsize::new(failure.size as usize).or(Some(NonZeroUsize::MIN));
+            (Event { size, slot: trace.slots as u32, stream: failure.stream, tag: failure.tag }, failure.line)
+        });
 
-    /// Shows `judge` the run with all its events on one stream.
-    pub fn on_one_stream<T>(&mut self, judge: impl FnOnce(&Self) -> T) -> T {
-        let streams: Vec<u16> =
-            self.events.iter_mut().map(|event| std::mem::take(&mut event.stream)).collect();
-        let verdict = judge(self);
-        self.events.iter_mut().zip(streams).for_each(|(event, stream)| event.stream = stream);
-        verdict
-    }
-
-    /// Finds the peak again, and frees what is live at the end.
-    fn settled(self) -> Self {
-        let Self { format, events, lines, slots, streams, tags, .. } = self;
-        let mut trace = Self { format, events, lines, slots, streams, tags, ..Self::default() };
-        let (mut sizes, mut live) = (vec![0; slots], 0);
-        for index in 0..trace.events.len() {
-            let size = trace.size(index);
-            live = live + size - std::mem::replace(&mut sizes[trace.events[index].slot as usize], size);
-            if live > trace.peak_live_bytes {
-                (trace.peak_live_bytes, trace.peak_event) = (live, index);
+        let (format, streams, tags) = (trace.format, trace.streams.clone(), trace.tags.clone());
+        let mut made = Trace { format, streams, tags, slots: trace.slots + 1, ..Trace::default() };
+        let (mut sizes, mut live) = (vec![0; made.slots], 0);
+        for (event, line) in kept.map(|index| (trace.events[index], trace.lines[index])).chain(granted) {
+            let size = event.size.map_or(0, |size| size.get() as u64);
+            live = live + size - std::mem::replace(&mut sizes[event.slot as usize], size);
+            if live > made.peak_live_bytes {
+                (made.peak_live_bytes, made.peak_event) = (live, made.events.len());
             }
+            made.events.push(Event { stream: if self.is_on_one_stream { 0 } else { event.stream }, ..event });
+            made.lines.push(line);
         }
-        for born in trace.live_after(trace.events.len()) {
-            trace.events.push(Event { size: None, ..trace.events[born as usize] });
+        for born in made.live_after(made.events.len()) {
+            made.events.push(Event { size: None, ..made.events[born as usize] });
         }
-        trace
+        made
     }
 }

@@ -75,7 +75,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     let facts = cause::Facts::at(&story, moment);
     if !arguments.no_replay {
-        answer.remedies = remedies::test(&name, story, moment, &settings).context(name)?;
+        answer.remedies = remedies::test(&name, &story, moment, &settings).context(name)?;
     }
     answer.cause = facts.cause(answer.remedies.as_ref());
     match text::verdict(&answer, &facts) {

@@ -10,10 +10,14 @@ use crate::progress::Progress;
 use crate::replay::{CAPACITIES, PAGE, Subject, Target, fit};
 use crate::runtime::Runtime;
 use crate::story::{Moment, Story};
-use crate::trace::Trace;
+use crate::trace::{Trace, Variant};
 
 /// The environment's values of these are meant for the user's program, and the replays find their own limits.
 const NEUTRAL: &str = "budget=none,reserve=none,debug=off,idle_release=off,history=off,group=none,";
+/// The pool is slow near a limit, and each search replays the run many times.
+const MOST_EVENTS: usize = 200_000;
+/// Only the search on the whole run as it was goes to the page. The others stop at one part in so many.
+const ROUGH_PARTS: u64 = 100;
 const USUAL_CAPACITY: u64 = 80 << 30;
 /// The simulated device is this many times the live bytes, so that it is never in the way.
 const CAPACITY_PER_LIVE: u64 = 4;
@@ -32,6 +36,8 @@ pub(super) struct Remedies {
     /// The least memory without the blocks that the growing sites kept.
     pub(super) enough_without_growth_bytes: Option<u64>,
     pub(super) unlimited: Unlimited,
+    /// If the run is too long for all of it: the most events that were replayed, up to its hardest moment.
+    pub(super) replayed_events: Option<usize>,
 }
 
 /// What the pool takes when nothing holds it back, and why.
@@ -54,40 +60,44 @@ pub(super) fn settings(config: &Config) -> Result<SplitSettings> {
 /// `None` if the run cannot be replayed: the file does not reach back to the failure, or no device is so large.
 pub(super) fn test(
     name: &str,
-    story: Story,
+    story: &Story,
     moment: Moment,
     settings: &SplitSettings,
 ) -> Result<Option<Remedies>> {
-    let events = if moment.failure.is_some() { moment.events } else { story.work_end };
-    let kept = kept_by_growing_sites(&story, events);
-    let mut trace = story.trace;
-    if let Some(failure) = moment.failure {
-        let live = trace.live_after(events).iter().map(|&born| trace.size(born as usize)).sum();
+    let (trace, granted) = (&story.trace, moment.failure);
+    let as_it_was = Variant { granted, without: &[], is_on_one_stream: false, most_events: MOST_EVENTS };
+    let events = as_it_was.events(trace);
+    let bytes_of = |blocks: &[u32]| blocks.iter().map(|&born| trace.size(born as usize)).sum::<u64>();
+    if let Some(failure) = granted {
+        let live = bytes_of(&trace.live_after(events));
         if failure.unseen_live(live).is_some() || failure.size.checked_add(live).is_none() {
             return Ok(None);
         }
-        trace = trace.granting(failure);
     }
-    let live_bytes = trace.peak_live_bytes;
+    let run = as_it_was.of(trace);
+    let live_bytes = run.peak_live_bytes;
     if live_bytes > LARGEST_REPLAY {
         return Ok(None);
     }
     let capacity = (CAPACITY_PER_LIVE * live_bytes).max(USUAL_CAPACITY).next_multiple_of(PAGE) as usize;
     let target = Target { device: 0, lag: Some(0), capacity };
+    let rough = |run: &Trace| (run.peak_live_bytes / ROUGH_PARTS / PAGE).max(1) * PAGE;
 
-    let unlimited = run_unlimited(name, &trace, settings, target)?;
-    let enough_bytes = fit(name, &trace, settings, target, unlimited.peak_reserved_bytes)?;
+    let unlimited = run_unlimited(name, &run, settings, target)?;
+    let replayed_events = (events > MOST_EVENTS).then_some(MOST_EVENTS);
+    let step = if replayed_events.is_some() { rough(&run) } else { PAGE };
+    let enough_bytes = fit(name, &run, settings, target, unlimited.peak_reserved_bytes, step)?;
+    let enough_for = |variant: Variant| {
+        let run = variant.of(trace);
+        fit(name, &run, settings, target, run.peak_live_bytes + enough_bytes - live_bytes, rough(&run))
+    };
     let mut on_one_stream = enough_bytes;
-    if trace.streams.len() > 1 && enough_bytes - live_bytes >= PAGE {
-        on_one_stream =
-            trace.on_one_stream(|trace| fit(name, trace, settings, target, enough_bytes))?.min(enough_bytes);
+    if trace.streams.len() > 1 && enough_bytes - live_bytes >= rough(&run) {
+        on_one_stream = enough_for(Variant { is_on_one_stream: true, ..as_it_was })?.min(enough_bytes);
     }
-    let mut enough_without_growth_bytes = None;
-    if !kept.is_empty() {
-        let trace = trace.without(&kept);
-        let guess = trace.peak_live_bytes + enough_bytes - live_bytes;
-        enough_without_growth_bytes = Some(fit(name, &trace, settings, target, guess)?);
-    }
+    let kept = kept_by_growing_sites(story, events);
+    let without_growth = (bytes_of(&kept) >= rough(&run)).then_some(Variant { without: &kept, ..as_it_was });
+    let enough_without_growth_bytes = without_growth.map(enough_for).transpose()?;
     Ok(Some(Remedies {
         enough_bytes,
         live_bytes,
@@ -95,6 +105,7 @@ pub(super) fn test(
         other_streams_bytes: enough_bytes - on_one_stream,
         enough_without_growth_bytes,
         unlimited,
+        replayed_events,
     }))
 }
 

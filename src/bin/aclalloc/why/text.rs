@@ -236,5 +236,10 @@ fn list_remedies(answer: &Answer, remedies: &Remedies, facts: &Facts) -> String 
             size(unlimited.grown_for_other_streams_bytes),
         );
     }
+    if let Some(events) = remedies.replayed_events {
+        text += &format!(
+            "\n  These are estimates: the run is long, so the replays took the {events} events before its hardest moment."
+        );
+    }
     text
 }
