@@ -43,7 +43,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SETTINGS", value_parser = Config::parse)]
     config: Option<Config>,
 
-    /// Test no remedies, which is most of the time on a long trace
+    /// Only read the file, and test no remedies
     #[arg(long, conflicts_with = "config")]
     no_replay: bool,
 
