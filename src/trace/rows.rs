@@ -29,10 +29,12 @@ pub(super) struct Rows {
     /// The thread and the second that `beginning` spells.
     begun_for: Option<(u32, u64)>,
     beginning: String,
-    /// By the stream, the address of the tag's name and the device. The name is kept, so that no other gets
-    /// its address.
-    endings: HashMap<(usize, usize, i32), (String, Option<Arc<str>>), Spreading>,
+    /// By the stream, the address of the tag's name and the device.
+    endings: HashMap<(usize, usize, i32), Ending, Spreading>,
 }
+
+/// The last columns of a row, and their tag's name, which is kept so that no other gets its address.
+type Ending = (String, Option<Arc<str>>);
 
 /// Appends the row of version 2 that says what a frame or a stack is.
 pub(super) fn define(kind: &str, number: u32, detail: &impl Serialize, text: &mut Vec<u8>) {
