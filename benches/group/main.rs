@@ -1,5 +1,6 @@
 //! Groups of processes on the host back end, each figure beside the one that it is measured against.
 //! `cargo bench --bench group -- TRACE...` takes four traces, and uses them again if there are fewer.
+//! `--traces-only` leaves out the other measurements.
 
 #[path = "../../tests/group/member.rs"]
 mod member;
@@ -84,25 +85,17 @@ fn a_loan_beside_a_trim() -> bool {
 
 fn staggered_traces(files: &[PathBuf]) -> bool {
     let schedule = traces::Schedule::of(files);
+    println!("Four processes that replay {} traces, staggered", files.len().min(traces::PROCESSES));
+    let (own_peaks, peak) = (schedule.own_peaks / MIB, schedule.peak / MIB);
+    println!("  their own peaks add up to {own_peaks} MiB, and their sum peaks at {peak} MiB");
     let fits = |percent: &usize| {
         let mut members = [schedule.peak + schedule.peak / 100 * percent; traces::PROCESSES].map(in_group);
-        schedule.turns.iter().all(|(process, order)| members[*process].attempt(order).is_ok())
+        let refusal =
+            schedule.turns.iter().find_map(|(process, order)| members[*process].attempt(order).err());
+        println!("  with {percent}% more than that: {}", refusal.as_deref().unwrap_or("they fit"));
+        refusal.is_none()
     };
-    let least = (1..=4 * MOST_PERCENT_ABOVE_PEAK).find(fits);
-    println!("Four processes that replay {} traces, staggered", files.len().min(traces::PROCESSES));
-    println!(
-        "  their own peaks add up to {} MiB, and their sum peaks at {} MiB",
-        schedule.own_peaks / MIB,
-        schedule.peak / MIB
-    );
-    match least {
-        Some(percent) => println!("  they fit in {percent}% more than that"),
-        None => println!("  they do not fit in {}% more than that", 4 * MOST_PERCENT_ABOVE_PEAK),
-    }
-    verdict(least.is_some_and(|percent| {
-        percent == MOST_PERCENT_ABOVE_PEAK
-            || percent < MOST_PERCENT_ABOVE_PEAK && fits(&MOST_PERCENT_ABOVE_PEAK)
-    }))
+    verdict((1..=MOST_PERCENT_ABOVE_PEAK).rev().take_while(fits).count() > 0)
 }
 
 fn main() -> ExitCode {
@@ -114,7 +107,10 @@ fn main() -> ExitCode {
     if files.is_empty() {
         files.push(Path::new(env!("CARGO_MANIFEST_DIR")).join("traces/bert-base-inference.csv.gz"));
     }
-    let verdicts = [peaks_in_turn(), a_loan_beside_a_trim(), staggered_traces(&files)];
+    let mut verdicts = vec![staggered_traces(&files)];
+    if env::args().all(|argument| argument != "--traces-only") {
+        verdicts.extend([peaks_in_turn(), a_loan_beside_a_trim()]);
+    }
     fs::remove_dir_all(folder()).unwrap();
     if verdicts.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -83,7 +83,7 @@ fn a_member_without_a_standard_error_does_not_log_into_the_ledger() {
     let scene = Scene::of(100);
     let mut command = scene.command("group=none");
     let mut member = Member::start(command.env("ACLALLOC_LOG", "error"));
-    member.run(&format!("close-errors; configure group={}; cache 70", scene.folder.display()));
+    member.run(&format!("cache 2; close-errors; configure group={}; cache 70", scene.folder.display()));
     assert!(member.attempt("outside 100000000").is_err());
     scene.member_after("", "take 70");
 }
