@@ -33,6 +33,7 @@ pub(super) struct Ledger {
 }
 
 pub(super) struct Contents {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `aclalloc top` shows it"))]
     pub(super) header: Header,
     pub(super) living: Vec<Record>,
     pub(super) dead: BTreeSet<MemberId>,
