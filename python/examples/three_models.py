@@ -18,7 +18,7 @@ import aclalloc
 
 Serve = Callable[[str], object]
 
-aclalloc.configure(limit="480MiB")
+aclalloc.configure(limit="420MiB")
 aclalloc.torch_cpu.install()
 
 

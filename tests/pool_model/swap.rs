@@ -9,7 +9,7 @@ use aclalloc::ffi::*;
 use crate::bytes::Actor;
 use crate::doors::{self, Exit};
 use crate::fake;
-use crate::figures::stat;
+use crate::figures::{ALL_TAGS, stat};
 use crate::program::{Access, Door, MODEL, PAGE};
 use crate::work::ok;
 use crate::world::World;
@@ -46,7 +46,8 @@ impl World {
         // Every other failure is kept for the wake.
         let (in_sleep, in_wake) =
             if failure.is_some_and(|(nth, _)| nth % 2 == 0) { (failure, None) } else { (None, failure) };
-        fake::failing(in_sleep, run_short);
+        let (size, _) = fake::failing(in_sleep, run_short);
+        ALL_TAGS.into_iter().for_each(|tag| self.figures.allow_growth(tag, size));
         self.failure = in_wake;
         self.enter_model();
         self.enter_scope(scope);
@@ -71,11 +72,12 @@ impl World {
     }
 }
 
-/// Asks for one byte more than all idle memory, under a limit that allows no growth.
-fn run_short() {
+/// Asks for one byte more than all idle memory, under a limit that allows no growth. Returns that size.
+fn run_short() -> usize {
     let (reserved, live) = (stat(None, "reserved_bytes"), stat(None, "live_bytes"));
     aclalloc::configure(&format!("limit={}", reserved.max(PAGE))).unwrap();
     let outcome = doors::allocate(Door::Malloc, reserved - live + 1, null_mut(), null_mut());
     aclalloc::configure("limit=none").unwrap();
     outcome.into_iter().for_each(|receipt| ok(receipt.free(Exit::AfterDevice)));
+    reserved - live + 1
 }

@@ -50,7 +50,11 @@ def charged(*names):
     """Those of the tags that a block counts for here."""
     before = [aclalloc.stat("live_bytes", CPU, tag=name) for name in names]
     address = aclalloc.malloc(1, CPU)
-    found = [name for name, live in zip(names, before) if aclalloc.stat("live_bytes", CPU, tag=name) > live]
+    found = [
+        name
+        for name, live in zip(names, before, strict=True)
+        if aclalloc.stat("live_bytes", CPU, tag=name) > live
+    ]
     aclalloc.free(address, CPU)
     return found
 

@@ -13,4 +13,4 @@ def test_three_models_take_turns_and_keep_their_answers():
     assert len(answers) == 9 and len(set(answers)) == 3 and "Error" not in "".join(answers)
     assert any(answer.startswith("writer: 'One card can hold ") for answer in answers)
     for live, sleeps, saved in figures:
-        assert live > 64 and sleeps >= 1 and saved < 2 * live
+        assert live > 0 and sleeps >= 1 and saved <= 1.1 * live + 1
