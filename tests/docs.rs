@@ -1,5 +1,8 @@
 //! The manual keeps up with the code, and its links lead somewhere.
+//!
+//! `tests/runtimes/test_manual.py` runs its examples.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
@@ -9,7 +12,7 @@ fn read(path: &str) -> String {
 
 #[test]
 fn each_runtime_function_has_a_row() {
-    let page = read("docs/runtime.md");
+    let page = read("docs/cann-functions.md");
     let rows: String = page.lines().filter_map(|line| line.split('|').nth(1)).collect();
     let headers = read("include/acl/acl_rt.h") + &read("include/acl/acl_base_rt.h");
     let functions: Vec<_> = headers
@@ -20,19 +23,36 @@ fn each_runtime_function_has_a_row() {
         .collect();
     assert!(functions.contains(&"aclrtMalloc") && functions.contains(&"aclGetRecentErrMsg"));
     let missing: Vec<_> = functions.iter().filter(|name| !rows.contains(&format!("`{name}`"))).collect();
-    assert!(missing.is_empty(), "docs/runtime.md has no row for {missing:?}");
+    assert!(missing.is_empty(), "docs/cann-functions.md has no row for {missing:?}");
 }
 
 #[test]
-fn the_allocator_page_quotes_its_example() {
-    let without_layout = |code: &str| code.split_whitespace().collect::<String>();
-    let (page, example) =
-        (read("docs/own-allocator.md"), without_layout(&read("c_examples/own_allocator.c")));
-    let quotes: Vec<_> = page.split("```c\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-    assert!(!quotes.is_empty());
-    for quote in quotes {
-        assert!(example.contains(&without_layout(quote)), "c_examples/own_allocator.c lacks:\n{quote}");
+fn each_error_number_follows_its_name() {
+    let is_gap = |c: char| !c.is_alphanumeric() && c != '_';
+    let headers = read("include/acl/acl_base_rt.h") + &read("include/acl/error_codes/rt_error_codes.h");
+    let words: Vec<_> = headers.split(is_gap).filter(|word| !word.is_empty()).collect();
+    let names: HashMap<_, _> = words
+        .windows(2)
+        .filter(|pair| {
+            pair[0].starts_with("ACL_ERROR_") && pair[1].len() == 6 && pair[1].parse::<u32>().is_ok()
+        })
+        .map(|pair| (pair[1], pair[0]))
+        .collect();
+    assert_eq!(names["100000"], "ACL_ERROR_INVALID_PARAM");
+    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    for page in files.filter(|file| file.extension().is_some_and(|kind| kind == "md")) {
+        for line in prose(&fs::read_to_string(&page).unwrap()).lines() {
+            for (number, name) in line.split(is_gap).filter_map(|word| names.get_key_value(word)) {
+                assert!(line.contains(&format!("`{name}` ({number})")), "{page:?} lacks {name} in: {line}");
+            }
+        }
     }
+}
+
+fn prose(page: &str) -> String {
+    page.split("```").step_by(2).collect()
 }
 
 /// As GitHub names a heading.
@@ -55,8 +75,7 @@ fn each_page_is_linked_and_each_link_has_its_file_and_heading() {
     let mut visited = 0;
     while let Some(page) = pages.get(visited).cloned() {
         visited += 1;
-        let text = fs::read_to_string(&page).unwrap();
-        let prose: String = text.split("```").step_by(2).collect();
+        let prose = prose(&fs::read_to_string(&page).unwrap());
         let links = prose.split("](").skip(1).filter_map(|rest| rest.split(')').next());
         for link in links.filter(|link| !link.contains("://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
