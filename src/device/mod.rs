@@ -7,6 +7,7 @@ mod counters;
 mod cuda;
 mod default_stream;
 mod export;
+mod faults;
 mod host;
 pub(crate) mod host_room;
 mod info;

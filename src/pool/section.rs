@@ -37,7 +37,7 @@ pub(super) struct Slumber {
     pub(super) layout: Layout,
     /// So that no view is closed while parts of it are unmapped.
     pub(super) _views: Vec<ViewUse>,
-    pub(super) _notice: Notice,
+    pub(super) _notice: Option<Notice>,
 }
 
 pub(super) struct Section {

@@ -84,7 +84,9 @@ impl State {
         at: usize,
         (layout, _views): (Layout, Vec<ViewUse>),
     ) -> Slumber {
-        let _notice = Notice::new(device, self.sections[at].tag.described(), layout.runs());
+        let tag = self.sections[at].tag;
+        let _notice =
+            Notice::new(device, tag.described(), tag.sleeps_with().map(|model| model.0), layout.runs());
         Slumber { layout, _views, _notice }
     }
 

@@ -1,17 +1,21 @@
 //! Sharing the host's memory with other processes. What is exported gets a file in memory of its own.
 
+use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Host, pages, read_only};
+use super::{Host, pages};
 use crate::device::counters::CallKind;
+use crate::device::faults::{Hazard, Watch};
 use crate::device::*;
 use crate::error::Result;
 use crate::placement::Range;
-use crate::process::PerProcess;
+use crate::process::{Inherited, PerProcess};
 
 /// Taken before the table of memory.
 static PLACE_OF_BYTES: PerProcess<RwLock<()>> = PerProcess::new(RwLock::default);
+/// By their starts.
+static SEALED: Inherited<BTreeMap<Address, Watch>> = Inherited::new(BTreeMap::new());
 
 /// For work that writes memory and waits for nothing, so that no export moves the bytes meanwhile.
 pub(super) fn keep_bytes_in_place() -> RwLockReadGuard<'static, ()> {
@@ -44,10 +48,14 @@ impl Exports for Host {
 
     fn seal(&self, bytes: Range, key: &str) {
         pages::keep_in_forks(bytes.start, bytes.len());
-        read_only::watch(bytes.start, bytes.len(), key);
+        let when_touched = format!(
+            "aclalloc: a write to the shared data {key:?}, which is read-only once it is published; write to a copy\n"
+        );
+        let watch = Watch::new(Hazard { runs: vec![bytes.clone()], when_touched, when_in_doubt: None });
+        drop(SEALED.with(|all| all.insert(bytes.start, watch)));
     }
 
     fn unseal(&self, start: Address) {
-        read_only::forget(start);
+        drop(SEALED.with(|all| all.remove(&start)));
     }
 }

@@ -4,7 +4,6 @@ mod export;
 mod memory;
 mod pages;
 mod queue;
-mod read_only;
 mod streams;
 mod transfer;
 
