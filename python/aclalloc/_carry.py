@@ -1,6 +1,7 @@
 """Takes the scopes around some code to the thread on which its work goes on."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Coroutine
 from ctypes import byref, c_uint64
@@ -78,7 +79,7 @@ def _hook(asyncio: Any) -> None:
                 carried.release()
 
         carried = Carried()
-        return run() if carried.handles else to_thread(work, *arguments, **options)  # type: ignore[no-any-return]
+        return run() if carried.handles else to_thread(work, *arguments, **options)
 
     # This reaches a program that has imported the function by name already.
     def run_in_executor(executor: Any, call: Callable[[], Any]) -> Any:
@@ -89,6 +90,11 @@ def _hook(asyncio: Any) -> None:
         future.add_done_callback(carried.release)
         return future
 
+    # Mocks and frameworks ask whether it is to be awaited.
+    if sys.version_info >= (3, 12):
+        inspect.markcoroutinefunction(from_call)
+    else:
+        vars(from_call)["_is_coroutine"] = asyncio.coroutines._is_coroutine
     asyncio.to_thread = from_call
     asyncio.threads.events = SimpleNamespace(
         get_running_loop=lambda: SimpleNamespace(run_in_executor=run_in_executor)

@@ -15,7 +15,7 @@ from ._errors import Error
 from ._frames import FrameScopes, tags_by_frame
 from ._library import as_text, checked, function
 from ._objects import Device
-from ._owners import is_plain_with, owners
+from ._owners import is_looped_over, is_plain_with, owners
 from ._tags import configure_tag
 
 _request = checked("aclallocRequestModel")
@@ -152,7 +152,7 @@ class Stay:
             self._thread = None
         # Servers hand a generator from worker to worker. One of the main thread's stays there.
         if kind & CO_GENERATOR and threading.current_thread() is not threading.main_thread():
-            flags |= _MAY_CHANGE_THREADS
+            flags |= 0 if is_looped_over(frames[-1]) else _MAY_CHANGE_THREADS
         _request(byref(handle), self._model._key, self._flags | flags, self._timeout)
         try:
             yield handle.value

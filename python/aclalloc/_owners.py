@@ -39,6 +39,15 @@ def owners(frame: FrameType, tagged: Container[int]) -> list[FrameType]:
     return [*found, frame]
 
 
+def is_looped_over(frame: FrameType) -> bool:
+    """Whether a `for` statement is running the generator, which therefore stays on this thread."""
+    while frame.f_code.co_flags & CO_GENERATOR:
+        if frame.f_back is None:
+            return False
+        frame = frame.f_back
+    return _instruction(frame) == "FOR_ITER"
+
+
 def _works_for(frame: FrameType, caller: FrameType) -> bool:
     """Whether a generator or coroutine is a part of its caller, and not a job of its own."""
     if caller.f_code in _MANAGERS or frame.f_code.co_name == "<genexpr>":

@@ -14,6 +14,7 @@ import time
 import types
 from asyncio import to_thread as to_thread_by_name
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from processes import HERE, ON_HOST, MiB, isolated
@@ -202,6 +203,26 @@ def test_a_dropped_generator_leaves_its_model():
     serve(a)
 
 
+@room_for_one
+def test_a_loop_over_a_generator_cannot_wait_for_that_generator():
+    a, b = load("a", "b")
+
+    def stream():
+        with b.active():
+            yield
+
+    def wrapper():
+        yield from stream()
+
+    def loop(tokens):
+        for _ in tokens():
+            with pytest.raises(aclalloc.OutOfMemoryError, match="deadlock"), a.active(timeout=1):
+                pass
+
+    with ThreadPoolExecutor(1) as thread:
+        list(thread.map(loop, [stream, wrapper]))
+
+
 @isolated(ON_HOST)
 def test_a_tag_counts_with_whichever_model_is_around_it_now():
     a, b = load("a", "b")
@@ -239,6 +260,8 @@ def test_to_thread_goes_on_under_the_same_scopes():
             assert await asyncio.wait_for(asyncio.to_thread(where), 30) == ["x"]
         assert await asyncio.to_thread(where) == []
         assert await asyncio.to_thread(dict, work=1) == {"work": 1}
+        with mock.patch("asyncio.to_thread", return_value=7):
+            assert await asyncio.to_thread(where) == 7
 
     asyncio.run(main())
 
