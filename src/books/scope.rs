@@ -29,6 +29,19 @@ pub(crate) trait Stay: Send + Sync {
     fn number(&self) -> u64;
     /// Whether it has begun, after waiting for so long at most.
     fn await_turn(&self, at_most: Duration) -> Result<bool>;
+    /// Says that only carried scopes are left of it, which can end whatever its own thread waits for.
+    fn hand_on(&self);
+}
+
+/// A stay, for the code that has asked for it.
+struct OwnStay(Arc<dyn Stay>);
+
+impl Drop for OwnStay {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.0) > 1 {
+            self.0.hand_on();
+        }
+    }
 }
 
 /// Its last copy may make driver calls as it is dropped, so no lock may be held then.
@@ -37,7 +50,8 @@ pub(crate) struct Scope {
     plain: Option<Arc<Held>>,
     /// With `TagId::NONE`, it hides the models around it.
     model: Option<(TagId, Role)>,
-    stays: Vec<Arc<dyn Stay>>,
+    own: Option<Arc<OwnStay>>,
+    carried: Vec<Arc<dyn Stay>>,
 }
 
 struct Pushed {
@@ -70,7 +84,7 @@ impl Scope {
     }
 
     pub(crate) fn of_model(model: TagId, role: Role, stay: Arc<dyn Stay>) -> Self {
-        Self { plain: None, model: Some((model, role)), stays: vec![stay] }
+        Self { model: Some((model, role)), own: Some(Arc::new(OwnStay(stay))), ..Self::default() }
     }
 
     pub(crate) fn outside_models() -> Self {
@@ -79,15 +93,21 @@ impl Scope {
 
     /// One scope that stands for all those around the calling code, to be opened where its work goes on.
     pub(crate) fn present() -> Option<Self> {
-        let (Blend { model, role, plain }, mut stays) = (resolve().parts, Vec::new());
-        let _ = PUSHED
-            .try_with(|all| all.borrow().iter().for_each(|each| stays.extend_from_slice(&each.scope.stays)));
+        let (Blend { model, role, plain }, mut carried) = (resolve().parts, Vec::new());
+        let _ = PUSHED.try_with(|all| {
+            all.borrow().iter().for_each(|each| carried.extend(each.scope.all_stays().cloned()))
+        });
         FRAME_SCOPES.walk(|_, scope| {
-            stays.extend_from_slice(&scope.stays);
+            carried.extend(scope.all_stays().cloned());
             ControlFlow::Continue(())
         });
         let plain = plain.hold().pop().map(Arc::new);
-        (plain.is_some() || !stays.is_empty()).then_some(Self { plain, model: Some((model, role)), stays })
+        (plain.is_some() || !carried.is_empty()).then_some(Self {
+            plain,
+            model: Some((model, role)),
+            own: None,
+            carried,
+        })
     }
 
     pub(crate) fn model(&self) -> Option<TagId> {
@@ -95,12 +115,12 @@ impl Scope {
     }
 
     pub(crate) fn stays(&self) -> Vec<u64> {
-        self.stays.iter().map(|stay| stay.number()).collect()
+        self.all_stays().map(|stay| stay.number()).collect()
     }
 
     /// Whether it may be opened, after waiting for so long at most.
     pub(crate) fn await_turn(&self, at_most: Duration) -> Result<bool> {
-        self.stays.iter().try_fold(true, |has_begun, stay| Ok(has_begun && stay.await_turn(at_most)?))
+        self.all_stays().try_fold(true, |has_begun, stay| Ok(has_begun && stay.await_turn(at_most)?))
     }
 
     /// Makes it this thread's innermost, until [`pop`].
@@ -135,6 +155,10 @@ impl Scope {
     pub(crate) fn open_at(self, place: Place) -> Result<usize> {
         detours::note_tag_scope();
         FRAME_SCOPES.open(place, self)
+    }
+
+    fn all_stays(&self) -> impl Iterator<Item = &Arc<dyn Stay>> {
+        self.own.iter().map(|own| &own.0).chain(&self.carried)
     }
 
     fn plain(&self) -> Option<TagId> {

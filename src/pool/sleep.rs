@@ -128,6 +128,14 @@ impl Pool {
         bytes
     }
 
+    /// The models that would lack some of their own memory if the tag slept.
+    pub(crate) fn models_with_part_of(&self, tag: TagId) -> BTreeSet<TagId> {
+        let state = self.state.lock();
+        let parts =
+            state.sections.iter().filter(|each| each.size() > 0 && Sleepers::Tag(tag).include(each.tag));
+        parts.filter_map(|part| part.tag.sleeps_with()).collect()
+    }
+
     /// Gives up the backups of blocks that were freed since, as when a model is dropped in its sleep. What is
     /// in use or fails is left for the next time. No lock may be held.
     pub(crate) fn forget_freed_sleepers(&self) {

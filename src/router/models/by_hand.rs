@@ -16,7 +16,8 @@ use crate::router::shortage;
 pub(crate) fn sleep(device: i32, tag: Option<&str>, contents: Contents, wait: SleepWait) -> Result<()> {
     let (memory, held) = (DeviceMemory::of(device::get(device)?), tag.map(naming::find).transpose()?);
     let tag = held.as_ref().map(Held::id);
-    let is_meant = |model: TagId| tag.is_none_or(|tag| tag == model);
+    let touched = tag.map(|tag| memory.pool.models_with_part_of(tag)).unwrap_or_default();
+    let is_meant = |model: TagId| tag.is_none_or(|tag| tag == model) || touched.contains(&model);
     let roster = swap::lock_between_swaps(|model, _| is_meant(model));
     let models: Vec<_> = roster.models.keys().copied().filter(|&model| is_meant(model)).collect();
     for model in &models {
@@ -29,7 +30,9 @@ pub(crate) fn sleep(device: i32, tag: Option<&str>, contents: Contents, wait: Sl
             return refuse("while it is pinned");
         }
     }
-    let sleepers = tag.map_or(Sleepers::All, if models.is_empty() { Sleepers::Tag } else { Sleepers::Model });
+    let sleepers = tag.map_or(Sleepers::All, |tag| {
+        if models.contains(&tag) { Sleepers::Model(tag) } else { Sleepers::Tag(tag) }
+    });
     if matches!(sleepers, Sleepers::Tag(tag) if memory.accounts.of(tag).is_some_and(|own| own.has_unpooled_blocks()))
     {
         return Err(Error::not_supported(

@@ -50,7 +50,8 @@ pub(super) struct Model {
     /// Of the moment when it was last left, unless that could not be had.
     pub(super) work: Option<Arc<KnownWork>>,
     pub(super) has_loaded: bool,
-    /// The most that its callers have needed beside its own memory, when a device was short.
+    /// The most that its callers have needed beside its own memory, when a device was short. It is only a guess,
+    /// and so is forgotten when one of them has waited in vain.
     pub(super) margin: usize,
 }
 
@@ -102,6 +103,8 @@ pub(super) struct Roster {
     /// Those that have succeeded.
     pub(super) swaps_ended: u64,
     pub(super) has_usher: bool,
+    /// The latest one's thread. The program's pressure callbacks run on it, and must not queue for it.
+    pub(super) usher: u64,
     clock: u64,
 }
 
@@ -229,9 +232,16 @@ impl Roster {
     }
 
     pub(super) fn refuse(&mut self, number: u64, error: Error) {
+        self.forget_margins(|guest| guest.number == number);
         if self.leave_queue(number) {
             self.refused.insert(number, error);
             self.admit(true);
+        }
+    }
+
+    pub(super) fn forget_margins(&mut self, has_waited_in_vain: impl Fn(&Guest) -> bool) {
+        for guest in self.queue.iter().map(|waiter| waiter.guest).filter(has_waited_in_vain) {
+            self.models.entry(guest.model).and_modify(|model| model.margin = 0);
         }
     }
 

@@ -8,6 +8,7 @@ use super::{swap, usher, waking};
 use crate::books::naming;
 use crate::books::scope::{self, Scope};
 use crate::books::tag::{Role, TagId};
+use crate::device::sleepers;
 use crate::error::{Error, ErrorCode, Result};
 use crate::order::this_thread;
 use crate::process;
@@ -23,7 +24,7 @@ struct Stay {
 /// The scope of a stay that has begun, or `None` if the caller would have to queue.
 pub(crate) fn try_enter(name: &str, manner: Manner) -> Result<Option<Scope>> {
     let (mut roster, guest) = arrive(name, manner)?;
-    if !(roster.is_ready(guest.model) && roster.is_open()) {
+    if !(roster.is_ready(guest.model) && (roster.is_open() || roster.usher == guest.thread)) {
         return Ok(None);
     }
     roster.let_in(guest);
@@ -38,6 +39,11 @@ pub(crate) fn request(name: &str, manner: Manner, timeout: Option<Duration>) -> 
     let stays = Scope::present().map(|around| around.stays()).unwrap_or_default();
     let grip = Grip { stays, thread: (!manner.is_asynchronous).then(this_thread) };
     let (mut roster, guest) = arrive(name, manner)?;
+    if roster.usher == guest.thread {
+        return Err(Error::not_supported(format!(
+            "model {name:?} is asleep, and a pressure callback that runs for a wake cannot wait for another"
+        )));
+    }
     roster.queue.push_back(Waiter { guest, grip, since: Instant::now(), timeout });
     roster.admit(true);
     usher::call(roster);
@@ -68,8 +74,16 @@ pub(crate) fn tidy(memory: &DeviceMemory) -> bool {
 }
 
 fn arrive(name: &str, manner: Manner) -> Result<(Locked, Guest)> {
-    let (name, mut roster) = (naming::hold(name)?, roster::lock());
-    let guest = Guest { model: roster.enrol(name), number: roster.tick(), manner, thread: this_thread() };
+    let (held, mut roster) = (naming::hold(name)?, roster::lock());
+    let guest = Guest { model: roster.enrol(held), number: roster.tick(), manner, thread: this_thread() };
+    if sleepers::was_asleep_at_fork(guest.model.0)
+        && !(manner.is_loading || roster.models[&guest.model].has_loaded)
+    {
+        return Err(Error::not_supported(format!(
+            "model {name:?} was asleep when this process was forked, and only its parent has the bytes; load it \
+             after the fork"
+        )));
+    }
     Ok((roster, guest))
 }
 
@@ -97,6 +111,10 @@ impl scope::Stay for Stay {
             roster = roster::wait(roster, left.min(until_timeout));
         }
         Ok(true)
+    }
+
+    fn hand_on(&self) {
+        roster::lock().inside.entry(self.number()).and_modify(|guest| guest.manner.may_change_threads = true);
     }
 }
 

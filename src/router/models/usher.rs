@@ -9,6 +9,7 @@ use super::{swap, waking};
 use crate::books::tag::TagId;
 use crate::device::background;
 use crate::error::{Error, ErrorCode, Result};
+use crate::order::this_thread;
 use crate::pool::Sleepers;
 use crate::router::memory::DeviceMemory;
 use crate::router::neighbours::{self, Errand};
@@ -16,6 +17,8 @@ use crate::router::shortage;
 
 /// A capture that lasts longer than this is probably waiting for the caller.
 const LONGEST_CAPTURE: Duration = Duration::from_secs(10);
+/// Few requests take longer.
+const SUSPICIOUS_STANDSTILL: Duration = Duration::from_secs(20);
 
 /// A model to wake, and the caller who waits for it. A prefetch has none.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +71,8 @@ pub(super) fn call(mut roster: Locked) {
 
 /// False once it has gone off duty.
 fn step() -> bool {
-    let roster = roster::lock();
+    let mut roster = roster::lock();
+    roster.usher = this_thread();
     let (wishes, changes) = (roster.wishes(), roster.changes);
     drop(roster);
     let mut unmet = Vec::new();
@@ -108,8 +112,14 @@ fn step() -> bool {
         roster.has_usher = false;
         return false;
     }
-    roster.end_standstill();
+    let suspects = roster.end_standstill().then(|| roster.active_names());
     drop(roster::wait(roster, LOOK_AGAIN));
+    if let Some(active) = suspects {
+        log::warn!(
+            "callers have long been waiting for room, and no model has been left; active now: {active}. If the code \
+             inside waits for one of those callers, such as a task that it has started, none of them will go on"
+        );
+    }
     true
 }
 
@@ -177,11 +187,15 @@ impl Roster {
 
     /// Those inside may be waiting for one of the callers in the queue, by means that we do not see. So all
     /// whose models are awake get in. The wait doubles each time, or long stays could starve the first.
-    fn end_standstill(&mut self) {
-        if let Some((_, patience)) = self.hold_up.filter(|(since, patience)| since.elapsed() > *patience) {
-            self.admit(false);
-            self.hold_up = (!self.queue.is_empty()).then(|| (Instant::now(), patience * 2));
-        }
+    /// Says whether it has lasted so long that the user should be told.
+    fn end_standstill(&mut self) -> bool {
+        let Some((_, patience)) = self.hold_up.filter(|(since, patience)| since.elapsed() > *patience) else {
+            return false;
+        };
+        self.admit(false);
+        self.forget_margins(|_| true);
+        self.hold_up = (!self.queue.is_empty()).then(|| (Instant::now(), patience * 2));
+        self.hold_up.is_some() && patience > SUSPICIOUS_STANDSTILL
     }
 
     /// The start of the error of a wish that no waiting can meet.

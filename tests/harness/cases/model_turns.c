@@ -182,9 +182,52 @@ TEST_WITH(carried_scopes_keep_their_model_active, .config = ROOM_FOR_ONE) {
     serve(a, stream);
 }
 
+TEST_WITH(a_thread_may_wait_for_the_work_that_it_has_handed_on, .config = ROOM_FOR_ONE) {
+    uint64_t handle;
+    loadThree();
+    enter(c);
+    OK(aclallocCarryScopes(&handle));
+    FAILS(aclallocEnterModel("a", 0, ACLALLOC_NO_TIMEOUT), ACL_ERROR_RT_MEMORY_ALLOCATION, "deadlock");
+    leave(c);
+    pthread_t other = startThread(releaseInAWhile, &handle);
+    serve(a, stream);
+    joinThread(other);
+}
+
+static int32_t freeInsideAModel(int32_t device, const char *tag, size_t size, void *result) {
+    (void)device, (void)tag, (void)size;
+    FAILS(aclallocEnterModel("b", 0, 10 * A_WHILE), ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "pressure callback");
+    OK(aclallocEnterModel("d", 0, 10 * A_WHILE));
+    OK(aclallocFree(result, stream));
+    OK(aclallocLeaveModel("d"));
+    return 1;
+}
+
+TEST_WITH(a_callback_for_a_wake_does_not_queue_behind_that_wake, .config = ROOM_FOR_ONE) {
+    loadThree();
+    OK(aclallocAddPressureCallback(freeInsideAModel, allocate(MODEL_SIZE, stream)));
+    serve(a, stream);
+}
+
+TEST_WITH(one_large_request_does_not_keep_later_callers_out_for_good, .config = ROOM_FOR_TWO) {
+    uint64_t handle;
+    loadThree();
+    enter(c);
+    OK(aclallocFree(allocate(MODEL_SIZE, stream), stream));
+    leave(c);
+    OK(aclallocSleep(0, "c", ACLALLOC_SLEEP_KEEP));
+    onNewThread(queueForB, &handle);
+    awaitTurn(handle);
+    FAILS(aclallocEnterModel("c", 0, A_WHILE), ACL_ERROR_RT_WAIT_TIMEOUT, "turn");
+    OK(aclallocEnterModel("c", 0, A_WHILE));
+}
+
 static void takeTurnsInTheChild(void) {
     leave(c);
     OK(aclrtSetDevice(0));
+    FAILS(aclallocEnterModel("a", 0, 0), ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "forked");
+    enter(c);
+    leave(c);
     loadThree();
     serve(a, stream);
 }

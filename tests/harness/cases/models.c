@@ -77,6 +77,22 @@ TEST_WITH(a_tag_inside_a_model_counts_for_both, FOR_EACH_ALLOCATOR) {
     CHECK_EQ(tagStatistic("model", "live_bytes") + tagStatistic("small", "live_bytes"), 801);
 }
 
+TEST_WITH(a_tag_sleeps_with_no_part_of_an_active_model, .config = ROOM_FOR_TWO) {
+    aclrtStream stream = attachedStream(NULL);
+    OK(aclallocPushTag("weights"));
+    Model a = loadModel("a", stream);
+    OK(aclallocPopTag());
+    OK(aclallocSleep(0, "weights", ACLALLOC_SLEEP_KEEP));
+    enter(a);
+    CHECK(!isAsleep(a));
+    INVALID(aclallocSleep(0, "weights", ACLALLOC_SLEEP_KEEP), "active");
+    OK(aclallocPushTag("scratch"));
+    allocate(KiB, stream);
+    OK(aclallocPopTag());
+    OK(aclallocSleep(0, "scratch", ACLALLOC_SLEEP_KEEP));
+    CHECK_BYTES(a.weights, MODEL_SIZE, a.byte, stream);
+}
+
 static const char *const readers[] = {"attached", "other", "recorded", "unattached", NULL};
 
 TEST_WITH(a_sleep_comes_after_the_work_that_was_given_inside, .config = ROOM_FOR_ONE, .variants = readers) {
