@@ -22,6 +22,7 @@ import numpy
 from huggingface_hub import hf_hub_download
 
 import aclalloc
+import aclalloc.onnxruntime
 
 ARENA, CONTROL, POOL = "arena", "arena again", "aclalloc"
 LATENCY_TARGET, MEMORY_TARGET = 1.03, 1.0

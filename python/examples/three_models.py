@@ -15,6 +15,8 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 import aclalloc
+import aclalloc.onnxruntime
+import aclalloc.torch_cpu
 
 Serve = Callable[[str], object]
 
@@ -62,11 +64,10 @@ def load_ranker() -> Serve:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     network = in_the_pool(transformers.AutoModelForSequenceClassification.from_pretrained(name))
 
-    @torch.inference_mode()
     def rank(text: str) -> object:
-        return round(
-            network(**tokenizer("What holds the models?", text, return_tensors="pt")).logits.item(), 2
-        )
+        with torch.inference_mode():
+            scores = network(**tokenizer("What holds the models?", text, return_tensors="pt")).logits
+        return round(scores.item(), 2)
 
     return rank
 
