@@ -105,6 +105,14 @@ impl<T> Inherited<T> {
     }
 }
 
+/// In the place of a closed standard stream a new descriptor would get the program's output. A copy lies above those.
+pub(crate) fn off_the_streams<T: AsFd + From<OwnedFd>>(opened: T) -> io::Result<T> {
+    match opened.as_fd().as_raw_fd() {
+        ..=libc::STDERR_FILENO => opened.as_fd().try_clone_to_owned().map(T::from),
+        _ => Ok(opened),
+    }
+}
+
 /// A descriptor that a forked child closes at once, so that the locks and connections behind it end with this
 /// process.
 pub(crate) struct Unforked<T: AsRawFd> {
@@ -115,11 +123,6 @@ pub(crate) struct Unforked<T: AsRawFd> {
 impl<T: AsRawFd + AsFd + From<OwnedFd>> Unforked<T> {
     /// No fork happens during `open`, for which the rules of [`Inherited::with`] hold.
     pub(crate) fn open(open: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
-        // In the place of a closed standard stream it would get the program's output. A copy lies above those.
-        let off_the_streams = |opened: T| match opened.as_raw_fd() {
-            ..=libc::STDERR_FILENO => opened.as_fd().try_clone_to_owned().map(T::from),
-            _ => Ok(opened),
-        };
         let descriptor = UNFORKED
             .with(|all| open().and_then(off_the_streams).inspect(|opened| all.push(opened.as_raw_fd())))?;
         Ok(Self { descriptor: ManuallyDrop::new(descriptor), epoch: epoch() })

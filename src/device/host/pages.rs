@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 
 use crate::device::Address;
 use crate::error::{Error, ErrorCode, Result};
+use crate::process::off_the_streams;
 
 /// Private, so that a forked child cannot write into its parent; untouched pages cost nothing.
 const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
@@ -128,7 +129,8 @@ impl PageFile {
         let file = unsafe { libc::memfd_create(c"aclalloc".as_ptr(), libc::MFD_CLOEXEC) };
         check("memfd_create", 0, file >= 0)?;
         // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self { file: unsafe { File::from_raw_fd(file) }, length: 0 })
+        let file = off_the_streams(unsafe { File::from_raw_fd(file) });
+        Ok(Self { file: file.map_err(|reason| failure("dup", 0, reason))?, length: 0 })
     }
 
     pub(super) fn with_length(length: usize) -> Result<Self> {
