@@ -52,7 +52,7 @@ def take_apart(torch: Any, module: Any) -> tuple[Description, list[Any]]:
     pickler = Pickler(file, pickle.HIGHEST_PROTOCOL)
     try:
         pickler.dump(module)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
+    except (pickle.PicklingError, AttributeError, TypeError, RuntimeError) as error:
         cure = "add hooks and other local functions after shared() has returned"
         raise Error(f"the loader's result cannot be pickled for other processes: {error}; {cure}") from error
     pickler.dump(list(tensors.values()))
@@ -74,6 +74,9 @@ def put_together(torch: Any, description: Description, wholes: dict[str, Any]) -
     unpickler = Unpickler(io.BytesIO(description.pickled))
     try:
         return unpickler.load(), unpickler.load()
+    except (ImportError, AttributeError) as error:
+        cure = "only the first process runs the loader, so import the module's classes before shared()"
+        raise Error(f"the loader's result cannot be put together in this process: {error}; {cure}") from error
     finally:
         storages.clear()
 

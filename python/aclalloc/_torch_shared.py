@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _torch_read_only
-from ._control import trim
+from ._control import stat, trim
 from ._errors import Error, OutOfMemoryError
 from ._library import as_text
 from ._objects import CPU
@@ -81,17 +81,19 @@ def _load(torch: Any, key: str, loader: Callable[[], Any]) -> Held:
 
 
 def _open(torch: Any, key: str, description: Description, place: str, storages: list[Any]) -> Shared:
-    """On a GPU with no room for two copies, the loader's copy goes by way of the host."""
+    """With no room for two copies, the loader's goes by way of host memory that lies outside the pools."""
     arguments = _key_of(key, description, place), description.sizes[place], place
     try:
         return open_shared(*arguments)
     except OutOfMemoryError:
-        if place == "cpu":
+        if place == "cpu" and not stat("live_bytes", device=CPU):
             raise
-    torch.cuda.synchronize(place)
-    for number, (its_place, _, _) in enumerate(description.storages):
-        if its_place == place:
-            storages[number] = storages[number].cpu()
+    if place != "cpu":
+        torch.cuda.synchronize(place)
+    for number, (its_place, _, size) in enumerate(description.storages):
+        if its_place == place and size:
+            outside = torch.frombuffer(bytearray(size), dtype=torch.uint8).untyped_storage()
+            storages[number] = outside.copy_(storages[number])
     _give_back_private_copy(torch, description)
     return open_shared(*arguments)
 

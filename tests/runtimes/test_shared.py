@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import tempfile
+import types
 
 import models
 import pytest
@@ -158,6 +159,25 @@ def test_a_module_is_loaded_once_is_read_only_and_lasts_as_long_as_any_tensor():
         del row
         gc.collect()
         assert aclalloc.torch.shared("row", lambda: "loaded anew") == "loaded anew"
+
+
+def load_with_its_own_code():
+    code = sys.modules["code_of_the_model"] = types.ModuleType("code_of_the_model")
+    exec("class Model: pass", vars(code))
+    return code.Model(), small_model()
+
+
+@isolated(ON_HOST | ONE_THREAD)
+def test_the_cpus_pool_needs_room_for_one_copy_and_a_missing_class_is_named():
+    import torch
+
+    aclalloc.torch_cpu.install()
+    with group(group_limit=32 * MiB):
+        Worker(lambda: (aclalloc.torch.shared("remote", load_with_its_own_code), None)).answer()
+        with pytest.raises(aclalloc.Error, match=r"code_of_the_model.*import the module's classes"):
+            aclalloc.torch.shared("remote", never)
+        weights = aclalloc.torch.shared("large", lambda: torch.full((5 * MiB,), 7.0))
+        assert weights.min() == weights.max() == 7 and aclalloc.stat("live_bytes", "cpu") < MiB
 
 
 def generate_with(loader):
