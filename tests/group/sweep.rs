@@ -36,13 +36,18 @@ pub struct Act {
     pub during: [&'static str; 2],
 }
 
-const ACTS: [Act; 5] = [
+const ACTS: [Act; 6] = [
     Act { name: "founding", before: ["check", "check"], during: ["take 2", ""] },
     Act { name: "joining", before: ["check", "take 2; cache 10"], during: ["take 2", ""] },
     Act { name: "asking", before: ["take 2", "take 2; cache 8"], during: ["take 4", ""] },
     Act {
         name: "lending",
         before: ["take 2; cache 8", "take 2; configure group_timeout=200ms"],
+        during: ["", "take 4"],
+    },
+    Act {
+        name: "lending a model",
+        before: ["take 2; load 8 model", "take 2; configure group_timeout=200ms"],
         during: ["", "take 4"],
     },
     Act { name: "leaving", before: ["take 2; cache 4", "take 2"], during: ["configure group=none", ""] },
@@ -138,6 +143,11 @@ fn play(act: &Act, step: usize, signal: c_int) -> bool {
         // Asked last, since the victim may have borrowed since.
         let held = victim.held() + witness.held() + newcomer.held();
         assert!(others <= LIMIT && (held <= LIMIT || act.name == "leaving"), "{held} MiB are held");
+        if act.name == "lending a model" {
+            drop(newcomer);
+            witness.run("check; free-all");
+            victim.run("enter model");
+        }
         victim.run("check");
     }
     drop(victim);
