@@ -1,5 +1,6 @@
 //! What this process holds of one device, and the group's leave to hold it.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::calls::Place;
@@ -18,6 +19,8 @@ pub(crate) struct Grants(Mutex<State>);
 struct State {
     held: usize,
     seat: Option<Seat>,
+    /// The bytes of the shared memory that it holds, by the group's name and the entry. It outlasts a seat.
+    shared: BTreeMap<(String, u64), usize>,
     /// Of the threads that are asking. Each `level` is what that thread adds.
     wants: Vec<Wanted>,
 }
@@ -42,12 +45,23 @@ impl Grants {
     /// Counts shared memory against the group: once, however many hold it, and until the last has released it or
     /// died. All holders name it by the same `entry`, which is not 0. Only the first can be refused for lack of
     /// room, and it calls this before it asks the driver.
-    pub(crate) fn hold_shared(&self, entry: u64, bytes: usize) -> Result<()> {
-        self.with_seat(|seat| seat.hold_shared(entry, bytes)).unwrap_or(Ok(()))
+    pub(crate) fn hold_shared(&self, group: &str, entry: u64, bytes: usize) -> Result<()> {
+        let mut state = self.0.lock();
+        state.seat_in(group).map_or(Ok(()), |seat| seat.hold_shared(entry, bytes))?;
+        state.shared.insert((group.to_owned(), entry), bytes);
+        Ok(())
     }
 
-    pub(crate) fn release_shared(&self, entry: u64) {
-        self.with_seat(|seat| seat.release_shared(entry));
+    pub(crate) fn release_shared(&self, group: &str, entry: u64) {
+        let mut state = self.0.lock();
+        state.shared.remove(&(group.to_owned(), entry));
+        if let Some(seat) = state.seat_in(group) {
+            seat.release_shared(entry);
+        }
+    }
+
+    pub(crate) fn holds_shared(&self) -> bool {
+        !self.0.lock().shared.is_empty()
     }
 
     /// The other living members' records, those of shared memory too.
@@ -114,6 +128,11 @@ impl Grants {
             return seat.agree_to(settings);
         }
         let mut seat = new(state.held)?;
+        for ((group, entry), &bytes) in &state.shared {
+            if group == seat.place.folder.name() {
+                seat.enter_shared(*entry, bytes)?;
+            }
+        }
         seat.agree_to(settings)?;
         state.seat = Some(seat);
         Ok(true)
@@ -133,6 +152,10 @@ impl Grants {
 }
 
 impl State {
+    fn seat_in(&mut self, group: &str) -> Option<&mut Seat> {
+        self.seat.as_mut().filter(|seat| seat.place.folder.name() == group)
+    }
+
     fn hold(&mut self, level: usize) {
         self.held = level;
         self.edit(|own| own.held = level);

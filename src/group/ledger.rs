@@ -93,6 +93,10 @@ impl Ledger {
         }
     }
 
+    pub(super) fn inode(&self) -> u64 {
+        self.identity.1
+    }
+
     pub(super) fn at_path(&self) -> AtPath {
         match fs::symlink_metadata(&self.path) {
             Ok(about) if (about.dev(), about.ino()) == self.identity => AtPath::Itself,

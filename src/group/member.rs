@@ -84,7 +84,7 @@ fn follow(member: &mut Option<Member>, name: Option<&str>) -> Result<()> {
 
 /// Brings a device under the group that the settings name, if any. Says whether its terms there are new.
 pub(crate) fn join(device: Device, grants: &'static Grants, answer: Answer) -> Result<bool> {
-    let (settings, mut member) = (settings(), PROCESS.get().member.lock());
+    let (settings, patience, mut member) = (settings(), timeout(), PROCESS.get().member.lock());
     follow(&mut member, settings.name)?;
     let Some(member) = &mut *member else { return Ok(false) };
     // The amounts are for the GPUs. Beside one, the host has a seat only for the sake of shared data.
@@ -92,7 +92,7 @@ pub(crate) fn join(device: Device, grants: &'static Grants, answer: Answer) -> R
     let is_new = grants.sit(terms, |held| {
         member.folder.create(true)?;
         let place = Place { folder: member.folder.clone(), device: device.stable_id()? };
-        Seat::new(place, device, member.id, &command(), held)
+        Seat::new(place, device, member.id, &command(), held).inspect(|seat| seat.await_stragglers(patience))
     })?;
     // After the record, so that the next to join finds the socket if this process is killed.
     if member.listener.is_none() {

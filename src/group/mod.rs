@@ -29,6 +29,7 @@ mod standing;
 mod system;
 #[cfg(test)]
 mod tests;
+mod whereabouts;
 mod wire;
 
 pub(crate) use self::calls::{Answers, Place};

@@ -1,12 +1,16 @@
 //! A member's records in one device's ledger. It keeps them in memory too, so they outlast the file.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use super::folder::Folder;
 use super::ledger::{AtPath, Ledger};
 use super::record::{Header, MemberId, Record};
+use super::whereabouts::Whereabouts;
 use crate::error::Result;
+
+const PAUSE_FOR_STRAGGLERS: Duration = Duration::from_millis(5);
 
 pub(super) struct Presence {
     folder: Folder,
@@ -14,6 +18,7 @@ pub(super) struct Presence {
     header: Header,
     member: MemberId,
     ledger: Ledger,
+    whereabouts: Option<Whereabouts>,
     /// Deleted ledgers, oldest first, with members that have yet to notice.
     former: Vec<Ledger>,
     /// By entry, each with its slot.
@@ -23,8 +28,20 @@ pub(super) struct Presence {
 impl Presence {
     pub(super) fn new(folder: &Folder, device: &str, header: Header, member: MemberId) -> Result<Self> {
         let ledger = enter(folder, device, &header, member)?;
+        let whereabouts = Whereabouts::mark(folder, device, ledger.inode());
         let (folder, device, (former, records)) = (folder.clone(), device.to_owned(), Default::default());
-        Ok(Self { folder, device, header, member, ledger, former, records })
+        Ok(Self { folder, device, header, member, ledger, whereabouts, former, records })
+    }
+
+    /// Returns once the members of a deleted ledger have come over to this one, or after so long.
+    pub(super) fn await_stragglers(&self, patience: Duration) {
+        let start = Instant::now();
+        while self.whereabouts.as_ref().is_some_and(Whereabouts::is_anybody_elsewhere)
+            && self.ledger.at_path() == AtPath::Itself
+            && start.elapsed() < patience
+        {
+            thread::sleep(PAUSE_FOR_STRAGGLERS);
+        }
     }
 
     pub(super) fn get(&self, entry: u64) -> Option<&Record> {
@@ -85,6 +102,7 @@ impl Presence {
             moved.insert(entry, (slot, record.clone()));
         }
         self.records = moved;
+        self.whereabouts = Whereabouts::mark(&self.folder, &self.device, ledger.inode());
         let former = std::mem::replace(&mut self.ledger, ledger);
         let left = former.leave();
         self.former.push(former);

@@ -46,6 +46,11 @@ impl Seat {
         Ok(Self { place, device, presence })
     }
 
+    /// A newcomer would take their memory for free room.
+    pub(super) fn await_stragglers(&self, patience: Duration) {
+        self.presence.await_stragglers(patience);
+    }
+
     pub(super) fn own(&self) -> &Record {
         self.presence.get(OWN).expect("a seat starts with it")
     }
@@ -120,7 +125,7 @@ impl Seat {
         let (own, has_room) = (self.own(), self.judge_of_room(false));
         // It lies in nobody's guarantee.
         let level = own.held.max(own.stake.guarantee).saturating_add(bytes);
-        let judge = |standing: &Standing| match standing.entries.contains_key(&entry) {
+        let judge = |standing: &Standing| match standing.has_room_for(entry, bytes) {
             true => Ok(()),
             false => has_room(standing, level),
         };
@@ -128,6 +133,12 @@ impl Seat {
         let outcome =
             entered.and_then(|()| self.raise(entry, Stake { granted: bytes, ..Stake::default() }, judge));
         outcome.inspect_err(|_| self.presence.remove(entry))
+    }
+
+    /// For shared memory that the process holds already, whatever the limit.
+    pub(super) fn enter_shared(&mut self, entry: u64, bytes: usize) -> Result<()> {
+        let stake = Stake { granted: bytes, ..Stake::default() };
+        self.presence.put(Record { stake, ..Record::new(self.own().member, entry, "") })
     }
 
     pub(super) fn release_shared(&mut self, entry: u64) {

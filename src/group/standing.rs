@@ -20,7 +20,9 @@ pub(crate) struct Standing {
     /// The other members' own records, with only those wants that come before this member's.
     pub(crate) others: Vec<Record>,
     /// The bytes of each piece of shared memory, by its entry.
-    pub(super) entries: BTreeMap<u64, usize>,
+    entries: BTreeMap<u64, usize>,
+    /// Likewise without the bids.
+    granted_entries: BTreeMap<u64, usize>,
     device_bytes: usize,
     has_bids: bool,
 }
@@ -31,7 +33,7 @@ impl Standing {
         let own_turn =
             if own.wanted.level > 0 { (own.wanted.since, own.member) } else { (u64::MAX, own.member) };
         let (mut others, mut has_bids) = (Vec::new(), false);
-        let mut records = records.to_vec();
+        let (granted_entries, mut records) = (entries(records), records.to_vec());
         for record in records.iter_mut().filter(|record| record.member != own.member) {
             has_bids |= record.bid.is_some();
             if let Some(bid) = record.bid.filter(|_| bids == Bids::Counted) {
@@ -44,7 +46,7 @@ impl Standing {
             }
             others.extend((record.entry == 0).then(|| record.clone()));
         }
-        Self { own: own.clone(), others, entries: entries(&records), device_bytes, has_bids }
+        Self { own: own.clone(), others, entries: entries(&records), granted_entries, device_bytes, has_bids }
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -57,6 +59,11 @@ impl Standing {
 
     pub(crate) fn shared(&self) -> usize {
         sum(self.entries.values().copied())
+    }
+
+    /// Whether a holder of this shared memory has won room for it. A bid is no proof, since it may yet fail.
+    pub(super) fn has_room_for(&self, entry: u64, bytes: usize) -> bool {
+        self.granted_entries.get(&entry).is_some_and(|&granted| granted >= bytes)
     }
 
     /// The members whose releases would help this one.
@@ -135,7 +142,13 @@ pub(super) fn set_limit<'a>(members: impl Iterator<Item = &'a Record> + Clone) -
 /// The bytes of each piece of shared memory, by its entry.
 pub(super) fn entries(records: &[Record]) -> BTreeMap<u64, usize> {
     let holds = records.iter().filter(|record| record.entry != 0 && record.stake.granted > 0);
-    holds.map(|record| (record.entry, record.stake.granted)).collect()
+    let mut entries = BTreeMap::new();
+    // Two that race to be the first may have different sizes in mind.
+    for Record { entry, stake, .. } in holds {
+        let bytes = entries.entry(*entry).or_default();
+        *bytes = stake.granted.max(*bytes);
+    }
+    entries
 }
 
 /// Whatever a ledger says, no sum overflows.

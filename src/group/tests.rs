@@ -193,14 +193,30 @@ fn racing_members_never_pass_the_limit_and_a_guarantee_is_never_refused() {
 #[test]
 fn shared_memory_counts_once_until_its_last_holder_is_gone() {
     let table = Table::new("shared");
+    let group = table.0.name();
     let [first, second, third] = [0, 0, 10].map(|guarantee| table.member(guarantee).unwrap());
-    assert!(third.hold_shared(7, 91).is_err(), "it lies in nobody's guarantee");
-    first.hold_shared(7, 60).and_then(|()| second.hold_shared(7, 60)).unwrap();
-    assert!(second.hold_shared(8, 31).is_err());
+    assert!(third.hold_shared(group, 7, 91).is_err(), "it lies in nobody's guarantee");
+    first.hold_shared(group, 7, 60).and_then(|()| second.hold_shared(group, 7, 60)).unwrap();
+    assert!(second.hold_shared(group, 8, 31).is_err());
     drop(first);
     assert_eq!((second.room(), third.room()), (30, 40));
-    second.release_shared(7);
+    second.release_shared(group, 7);
     assert_eq!(third.room(), 100);
+}
+
+#[test]
+fn a_rivals_bid_or_smaller_copy_is_no_leave_to_pass_the_limit() {
+    let table = Table::new("rivals");
+    let (group, [other, first]) = (table.0.name(), [0, 0].map(|guarantee| table.member(guarantee).unwrap()));
+    first.hold_shared(group, 7, 10).unwrap();
+    assert!(other.hold_shared(group, 7, 101).is_err());
+    other.hold_shared(group, 7, 5).unwrap();
+    assert_eq!(other.room(), 90);
+
+    let own = Record::new(MemberId::random(), 0, "");
+    let bid = Some(Stake { granted: 60, ..Stake::default() });
+    let rival = Record { bid, ..Record::new(MemberId::random(), 7, "") };
+    assert!(!Standing::new(&own, &[rival], Bids::Counted, 100, 0).has_room_for(7, 60));
 }
 
 #[test]

@@ -5,6 +5,12 @@ pub(super) const VERSION: u16 = 1;
 
 const NONE: usize = usize::MAX;
 
+/// FNV-1a, which is the same in every build.
+pub(super) fn stable_hash(bytes: &[u8]) -> u64 {
+    let mix = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
 #[derive(Default)]
 pub(crate) struct Writer(Vec<u8>);
 

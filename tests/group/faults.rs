@@ -146,6 +146,21 @@ fn the_limit_and_lending_outlast_the_folder() {
 }
 
 #[test]
+fn a_newcomer_waits_for_the_members_that_have_yet_to_notice_the_folders_loss() {
+    let scene = Scene::of(100);
+    let slow = scene.member_after("", "take 70");
+    slow.stop();
+    fs::remove_dir_all(&scene.folder).unwrap();
+    scene.member_after("group_timeout=20ms", "take 2");
+    let mut newcomer = scene.member_after("", "check");
+    newcomer.send("available");
+    std::thread::sleep(Duration::from_millis(100));
+    slow.signal(libc::SIGCONT);
+    assert_eq!(newcomer.receive(), Ok(30 << 20));
+    newcomer.is_refused("take 32", &[&slow.pid()]);
+}
+
+#[test]
 fn the_limit_holds_although_the_folder_cannot_be_made_again() {
     let mut scene = Scene::of(100);
     scene.folder = scene.root.join("above/group");

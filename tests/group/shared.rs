@@ -43,6 +43,30 @@ fn a_second_copy_beside_a_stopped_holders_counts_too() {
     assert_eq!(take_all(&mut next), LIMIT - 8);
 }
 
+#[test]
+fn a_copy_belongs_to_its_group_and_counts_again_when_its_holder_comes_back() {
+    let scene = Scene::of(LIMIT);
+    let mut holder = scene.member_after("", SHARE);
+    let [away, back] = [&scene.root.join("other"), &scene.folder]
+        .map(|folder| format!("configure group={}", folder.display()));
+    assert_eq!(holder.run(&format!("{away}; {SHARE}")), 1, "it got the former group's data");
+    holder.run(&back);
+    assert_eq!(scene.device()["shared_bytes"], 4 << 20);
+    assert_eq!(scene.member("").run(SHARE), 0);
+    holder.run("unshare");
+    assert_eq!(take_all(&mut holder), LIMIT);
+}
+
+#[test]
+fn the_hosts_pages_do_not_take_the_place_of_a_closed_standard_error() {
+    if lacks(!is_on_fake(), "the host back end") {
+        return;
+    }
+    let scene = Scene::of(LIMIT);
+    let holder = scene.member_after("", &format!("available; close-errors; {SHARE}"));
+    assert_eq!(std::fs::read_link(format!("/proc/{}/fd/2", holder.pid())).ok(), None);
+}
+
 const ACTS: [Act; 4] = [
     Act { name: "publishing", before: ["available", "available"], during: [SHARE, ""] },
     Act { name: "opening", before: ["available", SHARE], during: [SHARE, ""] },

@@ -13,6 +13,7 @@ use std::time::Duration;
 use crate::common::text::quoted;
 use crate::device::{self, Access, Address, Device};
 use crate::error::{Error, Result};
+use crate::group;
 use crate::group::shared::{File, Hold, Search, other_size};
 use crate::placement::Range;
 use crate::process::{self, PerProcess, Unforked};
@@ -25,9 +26,16 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 static KEYS: PerProcess<Mutex<Vec<Key>>> = PerProcess::new(Mutex::default);
 
-struct Key {
+/// A key means other data in each group, and on each device.
+#[derive(Clone)]
+struct Identity {
+    group: Option<&'static str>,
     device: Device,
     name: String,
+}
+
+struct Key {
+    identity: Identity,
     state: State,
 }
 
@@ -52,15 +60,11 @@ pub(crate) struct Opened {
 }
 
 /// A key that is [`State::Busy`]. Dropping this forgets the key, unless it has been given another state.
-struct Turn {
-    device: Device,
-    name: String,
-}
+struct Turn(Identity);
 
 impl Turn {
     fn is_for(&self, key: &Key) -> bool {
-        key.is(self.device, &self.name)
-            && matches!(key.state, State::Busy(by) if by == thread::current().id())
+        key.is(&self.0) && matches!(key.state, State::Busy(by) if by == thread::current().id())
     }
 
     fn end_with(self, state: State) {
@@ -77,8 +81,9 @@ impl Drop for Turn {
 }
 
 impl Key {
-    fn is(&self, device: Device, name: &str) -> bool {
-        device::same(self.device, device) && self.name == name
+    fn is(&self, other: &Identity) -> bool {
+        let own = &self.identity;
+        own.group == other.group && device::same(own.device, other.device) && own.name == other.name
     }
 
     fn address(&self) -> Option<Address> {
@@ -89,7 +94,7 @@ impl Key {
     }
 
     fn take(&mut self) -> (Turn, State) {
-        let turn = Turn { device: self.device, name: self.name.clone() };
+        let turn = Turn(self.identity.clone());
         (turn, std::mem::replace(&mut self.state, State::Busy(thread::current().id())))
     }
 }
@@ -114,7 +119,8 @@ pub(crate) fn open(name: &str, size: Option<usize>, device: i32) -> Result<Optio
     loop {
         if let Some(published) = search.find(size)? {
             let extent = extent_of(device, published.size)?;
-            let hold = search.join(&published, extent)?;
+            // If its last holder has just died, its room may have gone to another member's cache.
+            let hold = router::with_room_for_shared(device, extent, || search.join(&published, extent))?;
             let mut window = Window::reserve(device, extent)?;
             window.append(device.import_handle(published.file.as_fd(), extent)?, extent)?;
             window.open(0..published.size, Access::Read)?;
@@ -134,11 +140,12 @@ pub(crate) fn open(name: &str, size: Option<usize>, device: i32) -> Result<Optio
 /// Opens the copy that this process has, or else gives this thread the turn to look for one.
 fn open_here(device: Device, name: &str, size: Option<usize>) -> Result<Result<Range, Turn>> {
     let this_thread = thread::current().id();
+    let identity = Identity { group: group::settings().name, device, name: name.to_owned() };
     loop {
         let mut keys = KEYS.get().lock();
-        let Some(Key { state, .. }) = keys.iter_mut().find(|key| key.is(device, name)) else {
-            keys.push(Key { device, name: name.to_owned(), state: State::Busy(this_thread) });
-            return Ok(Err(Turn { device, name: name.to_owned() }));
+        let Some(Key { state, .. }) = keys.iter_mut().find(|key| key.is(&identity)) else {
+            keys.push(Key { identity: identity.clone(), state: State::Busy(this_thread) });
+            return Ok(Err(Turn(identity)));
         };
         if let (State::Filling(_, copy) | State::Published(_, copy), Some(size)) = (&*state, size)
             && size != copy.window.bytes().len()
@@ -197,7 +204,7 @@ impl Copy {
 
     /// It is read-only.
     fn hand_on(self, turn: Turn) {
-        turn.device.seal(self.window.bytes(), &turn.name);
+        turn.0.device.seal(self.window.bytes(), &turn.0.name);
         self.hold.publish(Arc::clone(&self.file));
         turn.end_with(State::Published(1, self));
     }
@@ -213,7 +220,7 @@ pub(crate) fn publish(address: Address) -> Result<()> {
     if matches!(key.state, State::Published(..)) {
         return Err(Error::invalid(format!(
             "the key {:?} is published already; only its first does that",
-            key.name
+            key.identity.name
         )));
     }
     let (turn, state) = key.take();
@@ -244,7 +251,7 @@ pub(crate) fn close(address: Address) -> Result<()> {
         let Copy { window, file, hold } = copy;
         hold.hide();
         drop(file);
-        turn.device.unseal(address);
+        turn.0.device.unseal(address);
         window.close();
     }
     Ok(())

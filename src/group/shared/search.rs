@@ -12,6 +12,7 @@ use crate::group::calls::{Answers, Place};
 use crate::group::grants::Grants;
 use crate::group::member::timeout;
 use crate::group::record::{MemberId, Record, random_number};
+use crate::group::wire::stable_hash;
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 
@@ -54,6 +55,8 @@ impl<'a> Search<'a> {
         loop {
             let mut holders = self.holders()?;
             holders.retain(|holder| !self.passed_over.contains(&holder.member));
+            // One that has stepped back gets its full time if it comes again.
+            self.deadlines.retain(|&member, _| holders.iter().any(|holder| holder.member == member));
             if holders.is_empty() {
                 return Ok(None);
             }
@@ -111,13 +114,11 @@ impl<'a> Search<'a> {
 
     fn hold(&self, entry: u64, size: usize, bytes: usize) -> Result<Hold> {
         let holding = Holding { key: self.key.to_owned(), size, is_published: false };
-        Hold::new(self.grants, (self.place.device.clone(), entry), holding, bytes)
+        Hold::new(self.grants, &self.place, entry, holding, bytes)
     }
 
-    /// FNV-1a, since it must be the same in every build.
     fn hash(&self) -> u64 {
-        let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        self.key.bytes().fold(0xcbf2_9ce4_8422_2325, mix) & u64::MAX >> COPY_BITS
+        stable_hash(self.key.as_bytes()) & u64::MAX >> COPY_BITS
     }
 
     fn holders(&self) -> Result<Vec<Record>> {

@@ -9,7 +9,8 @@ use crate::router::memory::DeviceMemory;
 /// Does nothing without a group, or if the settings are as they were. No lock may be held.
 pub(in crate::router) fn join(memory: &'static DeviceMemory) -> Result<()> {
     // Beside a GPU, the host has no number of its own and is not what the group shares.
-    if memory.device.ordinal() < 0 { Ok(()) } else { join_to_share(memory) }
+    let needs_seat = memory.device.ordinal() >= 0 || memory.ledger.grants.holds_shared();
+    if needs_seat { join_to_share(memory) } else { Ok(()) }
 }
 
 /// Like `join`, for shared data, which can lie on the host beside a GPU too.
