@@ -38,7 +38,7 @@ $(LIBRARY): all
 	@cmp -s $(CARGO_OUTPUT)/$(@F) $@ || cp --remove-destination $(CARGO_OUTPUT)/$(@F) $@
 
 # A fragment adds its own checks with "test: TARGET" or "lint: TARGET".
-test: test-rust test-fake-cuda
+test: run test-rust test-fake-cuda
 lint: lint-rust lint-python
 
 include tests/fake_cuda/fake_cuda.mk

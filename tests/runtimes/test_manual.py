@@ -22,7 +22,7 @@ LOGGED = "[aclalloc"
 NOT_CODE = {"text", "csv"}
 # A block is named by its page and by words that only it has there.
 NOT_RUN_HERE = {
-    ("README.md", "make test"): ".ci/run runs both commands, and this test beside them",
+    ("README.md", "make test"): ".ci/run runs `make test` itself, and that includes `make run`",
     ("docs/adapters.md", "cuda_provider("): "it needs onnxruntime-gpu and a GPU",
     ("docs/adapters.md", "setGpuAllocator"): "a TensorRT runtime starts only on a GPU",
     ("docs/cli.md", "gdb "): "it is a debugger's interactive session",
