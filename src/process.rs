@@ -15,18 +15,21 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
 use parking_lot::{Mutex, MutexGuard};
 
-/// How long a forked child leaves the lock alone after it has found it taken.
+/// Between two tries of a forked child for the lock, and two looks of a fork at its delays.
 const RETRY_PAUSE: Duration = Duration::from_micros(10);
+/// The work that delays a fork may itself be waiting for the forking thread, as for Python's lock.
+const LONGEST_FORK_DELAY: Duration = Duration::from_secs(2);
 
 static EPOCH: AtomicU32 = AtomicU32::new(0);
 /// In a cell, since a child replaces it.
 static INHERITED_LOCK: Inherited<Mutex<()>> = Inherited::new(Mutex::new(()));
 static UNFORKED: Inherited<Vec<RawFd>> = Inherited::new(Vec::new());
+static FORK_DELAYS: PerProcess<AtomicU32> = PerProcess::new(AtomicU32::default);
 
 /// The number of forks between the process that loaded the library and this one. A value that
 /// remembers another epoch belongs to an ancestor, and its locks and threads must not be touched.
@@ -149,6 +152,24 @@ impl<T: AsRawFd> Drop for Unforked<T> {
     }
 }
 
+/// A fork waits for as long as one lives, so that no child finds a lock of the system's held. Any number of
+/// threads can have one. No inherited value may be used meanwhile.
+pub(crate) struct ForkDelay(&'static AtomicU32);
+
+impl ForkDelay {
+    pub(crate) fn begin() -> Self {
+        let (delays, _no_fork) = (FORK_DELAYS.get(), lock());
+        delays.fetch_add(1, Ordering::Relaxed);
+        Self(delays)
+    }
+}
+
+impl Drop for ForkDelay {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Release);
+    }
+}
+
 fn the_lock() -> &'static Mutex<()> {
     // SAFETY: the cell is written only in a new child, whose one thread has no reference to it.
     unsafe { &*INHERITED_LOCK.0.get() }
@@ -172,6 +193,10 @@ fn lock() -> MutexGuard<'static, ()> {
 
 extern "C" fn before_fork() {
     mem::forget(lock());
+    let start = Instant::now();
+    while FORK_DELAYS.get().load(Ordering::Acquire) > 0 && start.elapsed() < LONGEST_FORK_DELAY {
+        thread::sleep(RETRY_PAUSE);
+    }
 }
 
 extern "C" fn after_fork() {

@@ -1,7 +1,5 @@
 //! C++ exceptions: catching those of a user's code, and throwing those that a runtime expects.
 
-pub(crate) mod torch_callers;
-
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 

@@ -1,4 +1,7 @@
 //! A thread's return addresses, and the binaries in which they lie.
+//!
+//! The loader's list of binaries has a lock, which older unwinders take too. A forked child that found it held
+//! could never load a library, so no fork happens meanwhile.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
@@ -6,6 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, slice};
+
+use crate::process::ForkDelay;
 
 /// An instruction, by the address that it has in its binary's file.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -24,7 +29,7 @@ struct Loaded {
 /// As many as fit, from the innermost. They end early at a function that has no unwinding table.
 #[inline(always)]
 pub(super) fn return_addresses(room: &mut [usize]) -> &[usize] {
-    let mut count = 0;
+    let (_delay, mut count) = (ForkDelay::begin(), 0);
     let keep = |frame: &backtrace::Frame| {
         room[count] = frame.ip().addr();
         count += usize::from(room[count] != 0);
@@ -80,7 +85,7 @@ fn loaded() -> Vec<Loaded> {
         }
         0
     }
-    let mut list = Vec::new();
+    let (_delay, mut list) = (ForkDelay::begin(), Vec::new());
     // SAFETY: `add` takes this list, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut list).cast()) };
     list

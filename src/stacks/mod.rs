@@ -3,12 +3,13 @@
 //! # Invariant
 //!
 //! The two locks here are never held together, and no other is taken under either. So a caller may hold
-//! its own. Nothing here takes Python's GIL.
+//! its own, except that of the inherited values. Nothing here takes Python's GIL.
 
 mod binaries;
 mod numbering;
 pub(crate) mod python;
 mod symbols;
+pub(crate) mod torch_callers;
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;

@@ -4,6 +4,7 @@ import _ctypes
 import ctypes
 import os
 import re
+import signal
 
 import native_programs
 import pytest
@@ -31,6 +32,27 @@ def print_stack_and_error(path, then):
     print(error.value)
 
 
+def fork_beside_new_stacks(path):
+    aclalloc.free(aclalloc.malloc(1, aclalloc.CPU), aclalloc.CPU)
+    libc, plugin, thread = ctypes.CDLL(None), ctypes.CDLL(path), ctypes.c_ulong()
+    goes_on = ctypes.c_bool(True)
+    assert libc.pthread_create(ctypes.byref(thread), None, plugin.wander, ctypes.byref(goes_on)) == 0
+    for _ in range(100):
+        if os.fork() == 0:
+            signal.alarm(20)
+            ctypes.CDLL("libresolv.so.2")
+            os._exit(0)
+        assert os.wait()[1] == 0
+    goes_on.value = False
+    libc.pthread_join(thread, None)
+
+
+def link(compiled, folder, *options):
+    plugin = folder / "libplugin.so"
+    run("c++", "-shared", *options, compiled, f"-L{BUILD / 'lib'}", "-laclalloc", "-o", plugin)
+    return plugin
+
+
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     output = tmp_path_factory.mktemp("plugin") / "plugin.o"
@@ -50,11 +72,14 @@ def compiled(tmp_path_factory):
     ],
 )
 def test_the_site_says_as_much_as_the_binary_knows(compiled, tmp_path, options, then, site):
-    plugin = tmp_path / "libplugin.so"
-    run("c++", "-shared", *options, compiled, f"-L{BUILD / 'lib'}", "-laclalloc", "-o", plugin)
+    plugin = link(compiled, tmp_path, *options)
     line = next(at for at, text in enumerate(SOURCE.read_text().splitlines(), 1) if "// the site" in text)
     site = site.replace("LINE", re.escape(f"{SOURCE}:{line} in model::load")).replace(
         "LIBRARY", re.escape(str(plugin))
     )
     printed = run_function(print_stack_and_error, str(plugin), then, env=STACKS).stdout
     assert re.search(f"Largest sites: {site} holds 1.0 MiB", printed), printed
+
+
+def test_a_child_can_load_libraries_although_another_thread_was_taking_stacks(compiled, tmp_path):
+    run_function(fork_beside_new_stacks, str(link(compiled, tmp_path)), env=STACKS)

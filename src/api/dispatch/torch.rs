@@ -10,11 +10,11 @@ use crate::books::blocks::{self, Wish};
 use crate::books::scope::{self, Scope};
 use crate::device::{self, Address, Device, RawStream};
 use crate::error::{Result, unless_shutdown};
-use crate::foreign::torch_callers::is_torch_allocating_for_all;
 use crate::order::graphs::{self, GraphPoolId};
 use crate::order::{Runtime, Stream};
 use crate::pool::Passed;
 use crate::router;
+use crate::stacks::torch_callers::is_torch_allocating_for_all;
 
 /// PyTorch skips a hook that is not set, and then nothing tells us which streams have used a block.
 static HAS_HOOKS: AtomicBool = AtomicBool::new(false);

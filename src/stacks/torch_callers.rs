@@ -8,6 +8,7 @@ use std::path::Path;
 
 use addr2line::Loader;
 
+use super::binaries::return_addresses;
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 
@@ -37,34 +38,28 @@ struct Known {
 
 /// Whether one of them is on this thread's stack. That takes some microseconds.
 pub(crate) fn is_torch_allocating_for_all() -> bool {
-    let mut calls = Vec::with_capacity(FRAMES);
-    let keep = |frame: &backtrace::Frame| {
-        calls.push(frame.ip());
-        calls.len() < FRAMES
-    };
-    // SAFETY: on Linux the unwinder needs no lock.
-    unsafe { backtrace::trace_unsynchronized(keep) };
-    calls.into_iter().any(|call| {
-        let known = KNOWN.get().lock().calls.get(&call.addr()).copied();
+    return_addresses(&mut [0; FRAMES]).iter().any(|&call| {
+        let known = KNOWN.get().lock().calls.get(&call).copied();
         known.unwrap_or_else(|| {
             let is_keepers = name_in_torch(call).is_some_and(|name| is_keeper(&name));
-            *KNOWN.get().lock().calls.entry(call.addr()).or_insert(is_keepers)
+            *KNOWN.get().lock().calls.entry(call).or_insert(is_keepers)
         })
     })
 }
 
 /// It asks the dynamic loader, whose lock a thread may hold while it allocates. So ours is not held then.
-fn name_in_torch(call: *mut c_void) -> Option<String> {
+fn name_in_torch(call: usize) -> Option<String> {
     // SAFETY: the address is only looked up, and on success the file's name is a string.
     let (file, start) = unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(call, &mut found) != 0).then(|| (CStr::from_ptr(found.dli_fname), found.dli_fbase))?
+        (libc::dladdr(call as *const c_void, &mut found) != 0)
+            .then(|| (CStr::from_ptr(found.dli_fname), found.dli_fbase))?
     };
     let file = Some(Path::new(OsStr::from_bytes(file.to_bytes())));
     let file = file.filter(|file| file.ends_with(OsStr::from_bytes(LIBRARY.to_bytes())))?;
     let symbols = &mut KNOWN.get().lock().symbols;
     *symbols = symbols.take().or_else(|| Loader::new(file).ok());
-    symbols.as_ref()?.find_symbol((call.addr() - start.addr() - 1) as u64).map(str::to_owned)
+    symbols.as_ref()?.find_symbol((call - start.addr() - 1) as u64).map(str::to_owned)
 }
 
 fn is_keeper(name: &str) -> bool {
