@@ -1,8 +1,8 @@
 //! Shows the pool's blocks to compute-sanitizer, if the program runs under it.
 
 use crate::books::blocks::{self, Block, Key, Origin};
-use crate::detours;
 use crate::trace::annotations::{self, Lasts};
+use crate::{config, detours};
 
 pub(super) fn follow_environment() {
     detours::set_annotating(annotations::may_be_wanted());
@@ -12,7 +12,9 @@ pub(super) fn follow_environment() {
 #[cold]
 pub(super) fn before_request(origin: Option<Origin>) {
     if origin.is_some_and(|origin| !origin.stream.device.is_host()) {
-        annotations::connect();
+        if annotations::connect() && config::current().vmm.is_none() {
+            log::warn!("vmm is off under this NVTX tool, so that it sees the blocks; vmm=on keeps the pages");
+        }
         follow_environment();
     }
 }

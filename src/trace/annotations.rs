@@ -34,10 +34,12 @@ pub(crate) enum Lasts {
     UntilReused,
 }
 
-/// Asks the tool, the first time. The driver must have been started.
-pub(crate) fn connect() {
+/// Asks the tool, the first time, and says whether this call has connected it. The driver must have been started.
+pub(crate) fn connect() -> bool {
     let new = |tool| Mutex::new(Annotations { tool, segments: BTreeMap::new(), regions: BTreeMap::new() });
-    ANNOTATIONS.get().get_or_init(|| Tool::connect().map(new));
+    let mut is_new = false;
+    ANNOTATIONS.get().get_or_init(|| Tool::connect().inspect(|_| is_new = true).map(new));
+    is_new
 }
 
 fn connected() -> Option<&'static Mutex<Annotations>> {
@@ -50,7 +52,7 @@ pub(crate) fn are_wanted() -> bool {
 
 /// Like [`are_wanted`], or there is a tool that has not been asked yet.
 pub(crate) fn may_be_wanted() -> bool {
-    ANNOTATIONS.get().get().map_or_else(nvtx::is_named, Option::is_some)
+    ANNOTATIONS.get().get().map_or_else(|| nvtx::library_of_tool().is_some(), Option::is_some)
 }
 
 pub(crate) fn add_segment(range: Range<usize>) {

@@ -3,7 +3,7 @@
 //! NVIDIA ships NVTX as C headers, and its crate needs libclang to build. So this speaks the headers' protocol:
 //! the tool names its library in the environment, and that writes its functions into tables of ours.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{OsString, c_char, c_int, c_uint, c_void};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, mem, ptr};
@@ -11,6 +11,8 @@ use std::{env, mem, ptr};
 use libloading::os::unix::Library;
 
 const VARIABLE: &str = "NVTX_INJECTION64_PATH";
+/// Nsight Systems and Nsight Compute set these. A profile must show the pool as it runs without them.
+const OF_PROFILERS: [&str; 2] = ["NSYS_PROFILING_SESSION_ID", "NV_COMPUTE_PROFILER_PERFWORKS_DIR"];
 const VERSION: u16 = 3;
 const MEMORY_MODULE: u16 = 1;
 const MEMORY_VERSION: u16 = 0x0102;
@@ -116,9 +118,10 @@ pub(super) struct Tool {
     unregister_regions: unsafe extern "C" fn(usize, &EndedRegions),
 }
 
-/// Whether the program runs under any of NVIDIA's tools.
-pub(super) fn is_named() -> bool {
-    env::var_os(VARIABLE).is_some_and(|path| !path.is_empty())
+/// The library of the tool that the program runs under, unless that is a profiler.
+pub(super) fn library_of_tool() -> Option<OsString> {
+    let is_profiled = || OF_PROFILERS.iter().any(|name| env::var_os(name).is_some());
+    env::var_os(VARIABLE).filter(|path| !path.is_empty() && !is_profiled())
 }
 
 fn header<T>(version: u16) -> Header {
@@ -158,7 +161,7 @@ impl Tool {
         type StartCore = unsafe extern "C" fn(extern "C" fn(u32) -> *const c_void) -> c_int;
         type StartModule = unsafe extern "C" fn(&Module) -> c_int;
         type CreateDomain = unsafe extern "C" fn(*const c_char) -> usize;
-        let path = env::var_os(VARIABLE).filter(|path| !path.is_empty())?;
+        let path = library_of_tool()?;
         let segment = ModuleSegment(1, MEMORY_SLOTS, MEMORY.as_ptr());
         let module = Module {
             header: header::<Module>(VERSION),

@@ -18,7 +18,7 @@ def under_tool(tmp_path_factory):
     headers = native_programs._folder_of("nvidia") / "cu13/include"
     compiler = [*native_programs.COMPILERS[".c"], *native_programs.OPTIONS, "-shared", "-fPIC"]
     run(*compiler, f"-isystem{headers}", HERE / "native/nvtx_tool.c", "-o", tool)
-    return ON_FAKE | {"NVTX_INJECTION64_PATH": str(tool)}
+    return ON_FAKE | {"NVTX_INJECTION64_PATH": str(tool), "ACLALLOC_LOG": "warn"}
 
 
 def is_fault(address):
@@ -65,7 +65,7 @@ def sleep_on_pages():
 
 
 def test_exactly_the_live_blocks_may_be_touched(under_tool):
-    run_function(allocate_and_free_at_random, env=under_tool)
+    assert run_function(allocate_and_free_at_random, env=under_tool).stderr.count("vmm is off") == 1
 
 
 def test_a_graph_and_the_debug_checks_may_touch_their_freed_blocks(under_tool):
@@ -75,7 +75,13 @@ def test_a_graph_and_the_debug_checks_may_touch_their_freed_blocks(under_tool):
 
 @pytest.mark.parametrize(
     "change",
-    [{"TOOL_IS_A_PROFILER": "1"}, {"NVTX_INJECTION64_PATH": "libm.so.6"}, {"ACLALLOC_CONFIG": "vmm=on"}],
+    [
+        {"TOOL_IS_A_PROFILER": "1"},
+        {"NSYS_PROFILING_SESSION_ID": "1"},
+        {"NV_COMPUTE_PROFILER_PERFWORKS_DIR": "."},
+        {"NVTX_INJECTION64_PATH": "libm.so.6"},
+        {"ACLALLOC_CONFIG": "vmm=on"},
+    ],
 )
 def test_the_pool_keeps_its_pages_under_other_tools_or_if_asked(under_tool, change):
-    run_function(sleep_on_pages, env=under_tool | change)
+    assert "vmm is off" not in run_function(sleep_on_pages, env=under_tool | change).stderr
