@@ -89,7 +89,7 @@ fn remember_heap(block: &Block, stream: Stream, runtime: Runtime) {
 
 /// Allocates from the pool for a stream that has no allocator, with the tag of the entry `like`, if any.
 pub(crate) fn allocate_unattached(stream: Stream, like: Option<Entry>, wish: Wish) -> Result<Block> {
-    let tag = like.map_or_else(TagId::of_process, |entry| TagId(entry.tag));
+    let tag = tag_like(like);
     let block = match detours::is_observed() {
         true => observed_unattached(stream, tag, wish),
         false => from_pool(stream, tag, wish),
@@ -108,7 +108,7 @@ pub(crate) fn allocate_in_graph(
     graph: &Arc<GraphPool>,
     wish: Wish,
 ) -> Result<Block> {
-    let tag = like.map_or(TagId::NONE, |entry| TagId(entry.tag)).unless_scoped();
+    let tag = tag_like(like).unless_scoped();
     let seat = Seat::in_graph(stream, wish.runtime, tag, Arc::clone(graph));
     let allocate = |size, _| from_seat(&seat, Claim::Stream(seat.tenant), None, Wish { size, ..wish });
     let outcome = match detours::is_observed() {
@@ -116,6 +116,10 @@ pub(crate) fn allocate_in_graph(
         false => allocate(wish.size, None),
     };
     outcome.inspect(note_peaks)
+}
+
+fn tag_like(entry: Option<Entry>) -> TagId {
+    entry.map_or_else(TagId::of_process, |entry| TagId(entry.tag))
 }
 
 /// Whether a block from the allocator of this entry may lie in bytes that earlier work of its stream still uses.

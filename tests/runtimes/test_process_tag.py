@@ -1,5 +1,6 @@
 """The settings `tag` and `budget` for the whole process."""
 
+import ctypes
 import os
 
 import fake_driver
@@ -77,3 +78,14 @@ def test_a_new_tag_holds_at_once_for_a_stream_that_is_warm():
         aclalloc.configure(settings)
         allocate_warm()
     assert [live(tag, aclalloc.CPU) for tag in ("a", "b", None)] == [1000, 1000, 4000]
+
+
+@isolated(ON_FAKE, ACLALLOC_CONFIG="tag=chat")
+def test_it_takes_a_segment_that_lies_in_a_pool_of_graphs():
+    library, segment = ctypes.CDLL(str(aclalloc.library_path())), ctypes.c_void_p()
+    pool = ctypes.c_uint64(1), ctypes.c_uint64(0)
+    library.aclallocTorchBeginCapture(0, *pool, None)
+    library.aclallocTorchEndCapture(0, *pool)
+    size = ctypes.c_size_t(2 * MiB)
+    assert library.aclallocTorchMallocSegment(ctypes.byref(segment), size, 0, None, *pool) == 0
+    assert live("chat") == 2 * MiB
