@@ -69,7 +69,8 @@ pub unsafe fn sleep_after_own_streams(device: i32, tag: Option<&str>, contents: 
 #[doc(hidden)]
 pub mod internal {
     pub use crate::config::command_line::{
-        SettingsInForce, SplitSettings, parse_duration, parse_size, settings_in_force,
+        CONFIG_VARIABLE, SettingsInForce, SplitSettings, WATCHERS_VARIABLE, parse_duration, parse_size,
+        settings_in_force,
     };
     pub use crate::device::simulated::{Simulation, Tally};
     pub use crate::foreign::call_catching;

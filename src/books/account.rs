@@ -268,6 +268,11 @@ pub(crate) fn is_over_budget(error: &Error) -> bool {
     error.cause() == Cause::OverBudget
 }
 
+/// Whether it is for want of the device's memory, which others than the tag could give.
+pub(crate) fn is_device_short(error: &Error) -> bool {
+    error.is_out_of_memory() && !is_over_budget(error)
+}
+
 /// The accounts of one device.
 pub(crate) struct Accounts {
     device_bytes: usize,

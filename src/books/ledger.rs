@@ -157,6 +157,11 @@ impl Ledger {
         self.reserved.load(Relaxed)
     }
 
+    /// The reserved bytes that hold no live block. Those of pending frees are among them.
+    pub(crate) fn idle(&self) -> usize {
+        self.reserved().saturating_sub(self.usage().resident())
+    }
+
     pub(crate) fn limit_setting(&self) -> Option<usize> {
         config::current().limit.map(|limit| limit.bytes(self.device_bytes))
     }

@@ -88,6 +88,10 @@ impl Books {
         BOOKS.all()
     }
 
+    pub(crate) fn in_use() -> impl Iterator<Item = &'static Self> {
+        Self::all().filter(|books| books.is_used.load(Relaxed))
+    }
+
     /// To be held from before memory leaves its owner until it has been deferred.
     pub(crate) fn transit(&self) -> Transit<'_> {
         self.in_transit.fetch_add(1, SeqCst);

@@ -1,8 +1,10 @@
 //! What the command line needs: both scopes in one string, and the settings in force.
 
+pub use super::CONFIG_VARIABLE;
 pub use super::quantity::parse_duration;
 pub use super::size::parse_size;
 use super::syntax::{Key, TagKey, settings};
+pub use super::watchers::WATCHERS_VARIABLE;
 use super::{AllocatorKind, Amount, AttachSettings, State, with_state};
 use crate::error::Result;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::quantity::Amount;
-use super::syntax::Setting;
+use super::syntax::{Setting, kept};
 use crate::error::Result;
 
 /// It becomes part of a file's name.
@@ -21,7 +21,6 @@ pub(crate) struct GroupSettings {
     pub(crate) timeout: Option<Duration>,
 }
 
-/// Settings are copied freely, so a name other than the `present` one is kept for good.
 pub(super) fn name(setting: &Setting, present: Option<&'static str>) -> Result<Option<&'static str>> {
     Ok(match setting.value {
         name if ["none", "off"].iter().any(|word| name.eq_ignore_ascii_case(word)) => None,
@@ -30,7 +29,6 @@ pub(super) fn name(setting: &Setting, present: Option<&'static str>) -> Result<O
                 setting.error(&format!("a name has at most {MAX_NAME_BYTES} bytes; a folder needs a /"))
             );
         }
-        name if present == Some(name) => present,
-        name => Some(name.to_owned().leak()),
+        name => Some(kept(name, present)),
     })
 }

@@ -1,13 +1,12 @@
 //! The values of `trace`, `failure_snapshot` and `history`.
 
-use super::syntax::Setting;
+use super::syntax::{Setting, kept};
 use crate::error::Result;
 
 const USUAL_HISTORY: usize = 100_000;
 const MAX_HISTORY: usize = 10_000_000;
 const MAX_PATH_BYTES: usize = 4095;
 
-/// Settings are copied freely, so a name other than the `present` one is kept for good.
 pub(super) fn file(setting: &Setting, present: Option<&'static str>) -> Result<Option<&'static str>> {
     let name = match setting.value.as_bytes() {
         [open @ (b'"' | b'\''), _, .., close] if open == close => &setting.value[1..setting.value.len() - 1],
@@ -16,8 +15,7 @@ pub(super) fn file(setting: &Setting, present: Option<&'static str>) -> Result<O
     match setting.switch() {
         Ok(false) => Ok(None),
         Err(_) if name.eq_ignore_ascii_case("none") => Ok(None),
-        Err(_) if present == Some(name) => Ok(present),
-        Err(_) if name.len() <= MAX_PATH_BYTES => Ok(Some(name.to_owned().leak())),
+        Err(_) if name.len() <= MAX_PATH_BYTES => Ok(Some(kept(name, present))),
         _ => {
             Err(setting
                 .error("the value must be the name of a file, where %p stands for the process id, or off"))

@@ -33,7 +33,8 @@ pub(crate) use watchers::watchers;
 use crate::error::{Error, Result};
 use crate::process::Inherited;
 
-const VARIABLE: &str = "ACLALLOC_CONFIG";
+/// The environment's settings.
+pub const CONFIG_VARIABLE: &str = "ACLALLOC_CONFIG";
 
 /// `None` until the environment has been read without an error.
 static STATE: Inherited<Option<State>> = Inherited::new(None);
@@ -148,7 +149,7 @@ pub(crate) fn current() -> Settings {
 fn with_state<R>(access: impl FnOnce(&mut State) -> R) -> Result<R> {
     let initial = match STATE.with(|state| *state) {
         Some(state) => state,
-        None => State::from_environment(&env::var_os(VARIABLE).unwrap_or_default())?,
+        None => State::from_environment(&env::var_os(CONFIG_VARIABLE).unwrap_or_default())?,
     };
     Ok(STATE.with(|state| access(state.get_or_insert(initial))))
 }
@@ -173,7 +174,7 @@ impl State {
         let mut state = Self::default();
         state
             .apply(&text.to_string_lossy())
-            .map_err(|error| Error::invalid(format!("{VARIABLE}: {error}")))?;
+            .map_err(|error| Error::invalid(format!("{CONFIG_VARIABLE}: {error}")))?;
         Ok(state)
     }
 
@@ -241,7 +242,7 @@ impl State {
         if wanted != self.backend && wanted != in_use {
             return Err(Error::invalid(format!(
                 "bad setting \"backend={}\": the back end was fixed as {} at first use; choose it earlier, \
-                 or in {VARIABLE}",
+                 or in {CONFIG_VARIABLE}",
                 wanted.name(),
                 in_use.name()
             )));

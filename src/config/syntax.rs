@@ -150,6 +150,11 @@ impl<'a> Setting<'a> {
     }
 }
 
+/// Settings are copied freely, so a name other than the `present` one is kept for good.
+pub(super) fn kept(name: &str, present: Option<&'static str>) -> &'static str {
+    present.filter(|&present| present == name).unwrap_or_else(|| name.to_owned().leak())
+}
+
 fn bad_setting(text: &str, reason: &str) -> Error {
     Error::invalid(format!("bad setting {}: {reason}", quoted(text, MAX_QUOTED_CHARS)))
 }

@@ -1,19 +1,17 @@
 //! The settings of one tag.
 
 use super::quantity::Amount;
-use super::syntax::{Key, ModelKey, Setting, TagKey, settings};
+use super::syntax::{Key, ModelKey, Setting, TagKey, kept, settings};
 use crate::error::Result;
 
 pub(crate) const MAX_TAG_NAME_BYTES: usize = 255;
 /// The tag of a process that has a budget, and no name for it.
 pub(super) const OF_UNNAMED_PROCESS: &str = "process";
 
-/// Settings are copied freely, so a name other than the `present` one is kept for good.
 pub(super) fn of_process(setting: &Setting, present: Option<&'static str>) -> Result<Option<&'static str>> {
     match setting.value {
         name if name.eq_ignore_ascii_case("none") => Ok(None),
-        name if present == Some(name) => Ok(present),
-        name if name.len() <= MAX_TAG_NAME_BYTES && !name.contains('\0') => Ok(Some(name.to_owned().leak())),
+        name if name.len() <= MAX_TAG_NAME_BYTES && !name.contains('\0') => Ok(Some(kept(name, present))),
         _ => {
             Err(setting
                 .error(&format!("a tag's name has up to {MAX_TAG_NAME_BYTES} bytes, none of them NUL")))

@@ -1,7 +1,5 @@
 //! Gathers the present state of every device in use. Nothing here calls the driver.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::{journal, stats};
 use crate::books::Books;
 use crate::books::blocks;
@@ -14,7 +12,7 @@ use crate::trace::{BlockFacts, schema};
 /// The statistics of every device in use and of its tags, in Prometheus's text format.
 pub fn metrics() -> String {
     let mut metrics = Metrics::default();
-    for books in devices_in_use() {
+    for books in Books::in_use() {
         let device = books.device.ordinal();
         let limit = ("limit_bytes", books.ledger.limit().unwrap_or(usize::MAX) as u64);
         stats::of_device(books)
@@ -43,7 +41,7 @@ pub(crate) fn snapshot(users_blocks: impl FnOnce() -> Vec<BlockFacts>) -> Snapsh
         let stack = stacks.get(&block.address).copied();
         snapshot.device(block.device).blocks.push((BlockFacts { stack, ..block }, allocator));
     }
-    for books in devices_in_use() {
+    for books in Books::in_use() {
         let device = books.device.ordinal();
         let state = snapshot.device(device);
         (state.statistics, state.segments) =
@@ -51,8 +49,4 @@ pub(crate) fn snapshot(users_blocks: impl FnOnce() -> Vec<BlockFacts>) -> Snapsh
         state.growing_stacks = journal::growing_stacks(device);
     }
     snapshot
-}
-
-fn devices_in_use() -> impl Iterator<Item = &'static Books> {
-    Books::all().filter(|books| books.is_used.load(Relaxed))
 }

@@ -452,8 +452,7 @@ pub(super) fn headroom(books: &Books) -> usize {
 
 /// What the built-in allocators hold beyond their live and pending blocks.
 pub(super) fn idle_bytes(books: &Books) -> usize {
-    let ledger = &books.ledger;
-    ledger.reserved().saturating_sub(ledger.usage().resident() + ledger.pending.load(Relaxed))
+    books.ledger.idle().saturating_sub(books.ledger.pending.load(Relaxed))
 }
 
 /// Ranges that come highest first, joined where they touch.

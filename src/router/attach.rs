@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::attachment::{Attachment, attached_device, change};
 use super::callbacks::BUILT_IN;
-use super::control;
 use super::reset::notice_reset;
+use super::settings::with_tag_settings;
 use crate::books::object::Object;
 use crate::books::tag::TagId;
 use crate::books::{naming, stream_tags};
@@ -19,9 +19,8 @@ use crate::registry::{self, Callbacks, Entry, descriptor};
 
 /// Registers a built-in allocator in place of whatever the stream has.
 pub(crate) fn attach(stream: Stream, settings: &AttachSettings) -> Result<()> {
-    let with = |tag| {
-        control::with_tag_settings(tag, settings.of_tag, Some(stream.device), || bind(stream, settings, tag))
-    };
+    let with =
+        |tag| with_tag_settings(tag, settings.of_tag, Some(stream.device), || bind(stream, settings, tag));
     match &settings.tag {
         Some(name) => with(naming::hold_for(name, settings.of_tag)?.id()),
         None if settings.of_tag == TagSettings::default() => with(TagId::of_process()),

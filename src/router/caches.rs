@@ -21,8 +21,7 @@ fn settle(memory: &DeviceMemory, patience: Patience) -> Result<usize> {
 /// released. No lock may be held.
 pub(super) fn trim(memory: &DeviceMemory, keep: usize, patience: Patience) -> Result<usize> {
     notice_reset(memory.device);
-    let excess =
-        || memory.ledger.reserved().saturating_sub(memory.ledger.usage().resident()).saturating_sub(keep);
+    let excess = || memory.ledger.idle().saturating_sub(keep);
     let retried = device::retry_releases(memory.device);
     let mut released = settle(memory, patience)?;
     if excess() > 0 {

@@ -23,6 +23,7 @@ mod relief;
 mod request;
 mod reset;
 mod retire;
+mod settings;
 mod shared;
 mod shortage;
 mod startup;
@@ -32,7 +33,7 @@ pub(crate) mod windows;
 
 pub(crate) use self::attach::{attach, detach, end_stream, register, unregister};
 pub(crate) use self::attachment::attached_device;
-pub use self::control::{MemoryInfo, configure, configure_tag, memory_info, trim};
+pub use self::control::{MemoryInfo, memory_info, trim};
 pub(crate) use self::control::{
     abandon_captures, begin_capture, end_capture, finish_frees, limit_to_share, release_now, release_soon,
     run_due_frees, surrender_kept_caches, synchronize, trim_for, trim_gpus_for,
@@ -46,6 +47,7 @@ pub(crate) use self::request::{
     allocate_in_graph, allocate_or_fall_back, allocate_unattached, reuses_memory,
 };
 pub(crate) use self::reset::notice_reset;
+pub use self::settings::{configure, configure_tag};
 pub(crate) use self::shared::{join_group, with_room_for_shared};
 pub use self::shortage::{PressureCallback, Shortage, add_pressure_callback, remove_pressure_callback};
 pub(crate) use self::startup::note_use;

@@ -83,11 +83,10 @@ fn is_too_full(memory: &DeviceMemory, size: usize) -> Result<bool> {
     // What fails again stays kept.
     let _ = device::retry_releases(memory.device);
     // Other threads may grow or trim meanwhile, and then the hopeful reading counts.
-    let idle = || memory.ledger.reserved().saturating_sub(memory.ledger.usage().resident());
-    let (idle_before, free) = (idle(), memory.free_on_device()?);
+    let (idle_before, free) = (memory.ledger.idle(), memory.free_on_device()?);
     // The driver rounds up each plain allocation that is on its way back.
     let rounding = memory.things_in_transit() * memory.page;
-    Ok(size > free + idle_before.max(idle()) + rounding)
+    Ok(size > free + idle_before.max(memory.ledger.idle()) + rounding)
 }
 
 /// While `outcome` is a refusal, makes room, cheapest first, and tries again. No lock may be held.

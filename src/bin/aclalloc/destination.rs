@@ -1,7 +1,7 @@
 //! Where a page or an export goes.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -32,13 +32,7 @@ impl<'a> Destination<'a> {
             let mut file = BufWriter::new(file);
             contents(&mut file).and_then(|()| file.flush())
         };
-        let Some(path) = self.path else {
-            return match buffered(&mut io::stdout().lock()) {
-                // The reader, such as `head`, has all that it wants.
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-                result => result.context("cannot write the result"),
-            };
-        };
+        let Some(path) = self.path else { return output::print_with(buffered) };
         // The replay may have been recorded to it.
         check_writable(path, self.signature).with_context(|| cannot_write(path))?;
         draft::replace(path, |mut file| buffered(&mut file)).with_context(|| cannot_write(path))

@@ -37,7 +37,11 @@ pub fn is_input(output: &Path, input: &Path) -> bool {
 }
 
 pub fn print(text: &str) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    print_with(|out| writeln!(out, "{text}"))
+}
+
+pub fn print_with(contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    match contents(&mut io::stdout().lock()) {
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the result"),

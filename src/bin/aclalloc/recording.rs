@@ -7,12 +7,10 @@
 
 use std::{env, fs};
 
-use aclalloc::internal::SplitSettings;
+use aclalloc::internal::{CONFIG_VARIABLE, SplitSettings};
 use anyhow::{Result, ensure};
 
 use crate::output;
-
-const VARIABLE: &str = "ACLALLOC_CONFIG";
 
 /// The environment's files are the user's program's, and a replay that runs out of memory must not replace
 /// its snapshot. Changing the variable reaches every copy of the library, also the one that a plugin loads.
@@ -20,15 +18,15 @@ const VARIABLE: &str = "ACLALLOC_CONFIG";
 /// # Safety
 /// The process must have one thread.
 pub unsafe fn switch_off_in_environment() {
-    let Some(mut settings) = env::var_os(VARIABLE) else { return };
+    let Some(mut settings) = env::var_os(CONFIG_VARIABLE) else { return };
     // The library reports a malformed variable.
     let Ok(split) = SplitSettings::parse(&settings.to_string_lossy()) else { return };
     if split.recording.is_some() {
-        output::diagnose("note", &format!("trace in {VARIABLE} does not apply to this command"));
+        output::diagnose("note", &format!("trace in {CONFIG_VARIABLE} does not apply to this command"));
     }
     settings.push(",trace=off,stacks=off,failure_snapshot=off");
     // SAFETY: the caller's promise.
-    unsafe { env::set_var(VARIABLE, settings) };
+    unsafe { env::set_var(CONFIG_VARIABLE, settings) };
 }
 
 /// To be called by the process that will record, since the name may hold its id.

@@ -20,9 +20,8 @@ pub(super) struct Outlook<'a> {
 
 impl<'a> Outlook<'a> {
     pub(super) fn new(memory: &'a DeviceMemory, free: usize) -> Self {
-        let idle = memory.ledger.reserved().saturating_sub(memory.ledger.usage().resident());
         let excess = memory.ledger.limit().map_or(0, |limit| memory.ledger.reserved().saturating_sub(limit));
-        Self { memory, room: free + idle, excess, of_models: memory.pool.bytes_of_models() }
+        Self { memory, room: free + memory.ledger.idle(), excess, of_models: memory.pool.bytes_of_models() }
     }
 
     /// Those that could sleep now, the least recently used first.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::outlook::Outlook;
 use super::roster::{self, Grip, Hunger, LOOK_AGAIN, STANDSTILL};
 use super::swap;
-use crate::books::account::is_over_budget;
+use crate::books::account::is_device_short;
 use crate::books::scope::{self, Scope};
 use crate::books::tag::TagId;
 use crate::device::{self, Device};
@@ -29,11 +29,6 @@ pub(super) fn outlook(memory: &DeviceMemory) -> Result<Outlook<'_>> {
     Ok(Outlook::new(memory, neighbours::free_memory(memory)?.min(memory.ledger.room_within_limit())))
 }
 
-/// Whether it is for want of the device's memory.
-fn is_short(error: &Error) -> bool {
-    error.is_out_of_memory() && !is_over_budget(error)
-}
-
 /// Runs `attempt`, which needs `size` bytes, and puts resting models to sleep while that can help.
 pub(super) fn evicting<T>(
     memory: &DeviceMemory,
@@ -46,7 +41,7 @@ pub(super) fn evicting<T>(
     loop {
         let swaps = roster::lock().swaps_ended;
         let refusal = match attempt() {
-            Err(error) if is_short(&error) => error,
+            Err(error) if is_device_short(&error) => error,
             outcome => return outcome.map(Ok),
         };
         let (outlook, roster) = (outlook(memory)?, between_swaps());
@@ -82,7 +77,7 @@ pub(in crate::router) fn relieve<T>(
     attempt: &dyn Fn() -> Result<T>,
 ) -> Result<T> {
     match outcome {
-        Err(error) if is_short(&error) && !roster::lock().models.is_empty() => {
+        Err(error) if is_device_short(&error) && !roster::lock().models.is_empty() => {
             feed(memory, size, spared, attempt)
         }
         outcome => outcome,

@@ -1,7 +1,6 @@
 //! Keeps callers out of a model while it falls asleep or wakes on one device, and puts it to sleep.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::roster::{self, LOOK_AGAIN, Locked};
 use crate::books::Books;
@@ -70,7 +69,7 @@ pub(super) fn lock_between_swaps(is_wanted: impl Fn(TagId, Device) -> bool) -> L
 
 /// That of every device in use, since a peer's streams may read a model too.
 pub(super) fn known_work() -> Result<Option<KnownWork>> {
-    KnownWork::on(Books::all().filter(|books| books.is_used.load(Relaxed)).map(|books| books.device))
+    KnownWork::on(Books::in_use().map(|books| books.device))
 }
 
 pub(super) fn sleep(memory: &DeviceMemory, bedtime: Bedtime) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
-use super::lend::{idle_bytes, lend, lendable_bytes};
+use super::lend::{lend, lendable_bytes};
 use crate::books::account::Account;
 use crate::books::tag::TagId;
 use crate::error::{Error, Result};
@@ -53,7 +53,7 @@ fn memory_of(device: &str) -> Result<&'static DeviceMemory> {
 
 fn publish_figures(memory: &DeviceMemory) -> Figures {
     let usage = memory.ledger.usage();
-    let figures = Figures { live: usage.resident(), idle: idle_bytes(memory), asleep: usage.asleep };
+    let figures = Figures { live: usage.resident(), idle: memory.ledger.idle(), asleep: usage.asleep };
     memory.ledger.grants.publish(figures);
     figures
 }

@@ -9,8 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::lend::idle_bytes;
-use crate::books::account::is_over_budget;
+use crate::books::account::is_device_short;
 use crate::error::Result;
 use crate::group::requests::{Lend, Released, Report};
 use crate::group::{self, Answers, MemberId, Place, Record, Standing, Want};
@@ -94,7 +93,7 @@ impl<'a> Errand<'a> {
 }
 
 fn lacks_room<T>(outcome: &Result<T>) -> bool {
-    outcome.as_ref().is_err_and(|error| error.is_out_of_memory() && !is_over_budget(error))
+    outcome.as_ref().is_err_and(is_device_short)
 }
 
 /// How much the request would add. The next one is tried if it is refused although there is that much room.
@@ -170,7 +169,7 @@ impl Asking<'_> {
         };
         let size = self.need.size();
         let whole_pages = |bytes: usize| bytes.max(1).div_ceil(memory.page).saturating_mul(memory.page);
-        let least = whole_pages(size.saturating_sub(idle_bytes(memory)));
+        let least = whole_pages(size.saturating_sub(memory.ledger.idle()));
         let bytes = match self.estimate {
             Estimate::BeyondOwnCache => least,
             Estimate::Whole => whole_pages(size),

@@ -16,17 +16,13 @@ use crate::{detours, device};
 /// Between two looks at work that has not ended. Each is twice the one before.
 const PAUSES: (Duration, Duration) = (Duration::from_micros(50), Duration::from_millis(5));
 
-pub(super) fn idle_bytes(memory: &DeviceMemory) -> usize {
-    memory.ledger.reserved().saturating_sub(memory.ledger.usage().resident())
-}
-
 /// What a trim would release once the work so far has ended. It leaves out floors, the caches that are kept
 /// for graphs, and the handles that live blocks pin.
 pub(super) fn lendable_bytes(memory: &DeviceMemory) -> usize {
     let pool = memory.pool.idle_bytes();
     let pending = if has_frees_under_way(memory) { memory.ledger.pending.load(Relaxed) } else { 0 };
     let stuck = (pool.all - pool.releasable).saturating_sub(pending);
-    idle_bytes(memory).saturating_sub(stuck) / memory.page * memory.page
+    memory.ledger.idle().saturating_sub(stuck) / memory.page * memory.page
 }
 
 fn has_frees_under_way(memory: &DeviceMemory) -> bool {
@@ -46,7 +42,7 @@ pub(super) fn lend(
         wanted.saturating_sub(released.bytes).min(memory.ledger.reserved().saturating_sub(kept))
     };
     while short_of(request.needed, released) > 0 && !is_abandoned() {
-        let keep = idle_bytes(memory).saturating_sub(short_of(request.welcome, released));
+        let keep = memory.ledger.idle().saturating_sub(short_of(request.welcome, released));
         released.bytes += trim(memory, keep, Patience::None)?;
         if short_of(request.needed, released) == 0 {
             return Ok(Released { is_more_coming: false, ..released });

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::output;
 use crate::story::{SiteId, Story, fullest_moments, own_peaks, telling_frames};
-use crate::trace::{StackId, Trace};
+use crate::trace::StackId;
 
 /// The list comes first, since some releases of Perfetto stop at a key that they do not know.
 pub(super) const SIGNATURE: &str =
@@ -34,11 +34,6 @@ pub(super) fn write(story: &Story, file: &mut dyn Write) -> io::Result<()> {
     file.write_all(b"]}\n")
 }
 
-/// Without times, each event takes a microsecond.
-fn time(trace: &Trace, event: usize) -> u64 {
-    trace.times.get(event).copied().unwrap_or(event as u64)
-}
-
 impl Events<'_> {
     fn add(&mut self, phase: &str, name: &str, time: u64, mut event: Value) -> io::Result<()> {
         let common = [
@@ -54,7 +49,7 @@ impl Events<'_> {
     }
 
     fn count(&mut self, name: &str, event: usize, bytes: u64) -> io::Result<()> {
-        self.add("C", name, time(&self.story.trace, event), json!({"args": {"bytes": bytes}}))
+        self.add("C", name, self.story.trace.time_for_viewers(event), json!({"args": {"bytes": bytes}}))
     }
 
     fn stack(&self, stack: StackId) -> String {
@@ -123,8 +118,13 @@ impl Events<'_> {
                 "tag": trace.tags[usize::from(event.tag)],
                 "stack": self.stack(stack),
             });
-            self.add("b", &name, time(trace, born), json!({"cat": "block", "id": id, "args": about}))?;
-            self.add("e", &name, time(trace, end), json!({"cat": "block", "id": id}))?;
+            self.add(
+                "b",
+                &name,
+                trace.time_for_viewers(born),
+                json!({"cat": "block", "id": id, "args": about}),
+            )?;
+            self.add("e", &name, trace.time_for_viewers(end), json!({"cat": "block", "id": id}))?;
         }
         Ok(())
     }
@@ -132,7 +132,12 @@ impl Events<'_> {
     fn marks(&mut self) -> io::Result<()> {
         let Story { trace, work_end, .. } = self.story;
         let mark = |about| json!({"cat": "mark", "s": "g", "args": about});
-        self.add("i", "peak", time(trace, trace.peak_event), mark(json!({"bytes": trace.peak_live_bytes})))?;
+        self.add(
+            "i",
+            "peak",
+            trace.time_for_viewers(trace.peak_event),
+            mark(json!({"bytes": trace.peak_live_bytes})),
+        )?;
         for failure in &trace.failures {
             let when =
                 failure.time.filter(|_| !trace.times.is_empty()).unwrap_or(failure.after_events as u64);
@@ -140,7 +145,7 @@ impl Events<'_> {
             self.add("i", "out of memory", when, mark(about))?;
         }
         if self.story.has_teardown() {
-            self.add("i", "teardown", time(trace, *work_end), mark(json!({})))?;
+            self.add("i", "teardown", trace.time_for_viewers(*work_end), mark(json!({})))?;
         }
         Ok(())
     }

@@ -119,7 +119,7 @@ fn history(pickler: &mut Pickler, trace: &Trace, events: usize) -> io::Result<()
                 ("addr", Number(trace.addresses[step.index])),
                 ("size", Number(step.size)),
                 ("stream", stream_of(trace, trace.events[step.index].stream)),
-                ("time_us", Number(trace.times.get(step.index).copied().unwrap_or(step.index as u64))),
+                ("time_us", Number(trace.time_for_viewers(step.index))),
                 ("frames", Stack(step.stack)),
             ])?;
         }

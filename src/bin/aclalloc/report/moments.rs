@@ -170,11 +170,7 @@ fn changes(trace: &Trace, table: &StackTable, stops: BTreeSet<usize>, room: usiz
             [row, held.bytes, held.blocks]
         }));
         bytes += MOMENT_BYTES + rows.iter().map(|number| number.max(&1).ilog10() as usize + 2).sum::<usize>();
-        (bytes <= room).then(|| Changes {
-            events,
-            time: trace.times.get(events.saturating_sub(1)).copied(),
-            rows,
-        })
+        (bytes <= room).then(|| Changes { events, time: trace.time_after(events), rows })
     });
     moments.collect()
 }

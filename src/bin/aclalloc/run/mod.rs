@@ -14,13 +14,12 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use aclalloc::internal::{Group, SettingsInForce, settings_in_force};
+use aclalloc::internal::{CONFIG_VARIABLE, Group, SettingsInForce, settings_in_force};
 use anyhow::Result;
 
 use self::watcher::Watcher;
 use crate::{options, output};
 
-const CONFIG: &str = "ACLALLOC_CONFIG";
 /// As a shell has them.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -58,9 +57,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let group = arguments.group.as_deref().map(joining).transpose()?;
     let added = added.chain(group.as_deref());
     if added.clone().next().is_some() {
-        let inherited = env::var_os(CONFIG).filter(|settings| !settings.is_empty());
+        let inherited = env::var_os(CONFIG_VARIABLE).filter(|settings| !settings.is_empty());
         let settings = inherited.into_iter().chain(added.map(OsString::from));
-        command.env(CONFIG, settings.collect::<Vec<_>>().join(OsStr::new(",")));
+        command.env(CONFIG_VARIABLE, settings.collect::<Vec<_>>().join(OsStr::new(",")));
     }
     hook::add_to(&mut command)?;
     let watcher = Watcher::start(&mut command).inspect_err(|error| {

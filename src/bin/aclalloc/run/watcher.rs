@@ -20,11 +20,11 @@ use std::ptr::null_mut;
 use std::time::Duration;
 use std::{env, fs};
 
+use aclalloc::internal::WATCHERS_VARIABLE;
+
 use super::process_end::ProcessEnd;
 use crate::output;
 
-/// The sockets' abstract names, with colons between them. A use counts for each `aclalloc run` around it.
-const VARIABLE: &str = "ACLALLOC_RUN_WATCHERS";
 const MAX_REPORT_BYTES: usize = 64;
 /// How long a report may take to follow its connection.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ pub struct Watcher {
 impl Watcher {
     /// Watches this process, which must have one thread and is about to become `command`.
     pub fn start(command: &mut Command) -> io::Result<Self> {
-        let inherited = env::var(VARIABLE).unwrap_or_default();
+        let inherited = env::var(WATCHERS_VARIABLE).unwrap_or_default();
         let mut names: Vec<_> = inherited.split(':').filter(|name| !name.is_empty()).collect();
         let stem = format!("aclalloc-run/{}/", process::id());
         // The command of an `aclalloc run` may be another one, and one note is enough.
@@ -50,7 +50,7 @@ impl Watcher {
         listener.set_nonblocking(true)?;
         detach(&[libc::STDERR_FILENO, listener.as_raw_fd(), end.descriptor()], || watch(&listener, &end))?;
         names.push(&name);
-        command.env(VARIABLE, names.join(":"));
+        command.env(WATCHERS_VARIABLE, names.join(":"));
         Ok(Self { address })
     }
 

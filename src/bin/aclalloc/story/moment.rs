@@ -89,7 +89,7 @@ impl When {
                 return Ok(Moment { when: self, events, microseconds: Some(time), failure: None });
             }
         };
-        let microseconds = trace.times.get(events.saturating_sub(1)).copied();
+        let microseconds = trace.time_after(events);
         Ok(Moment { when: self, events, microseconds, failure: None })
     }
 }

@@ -337,6 +337,16 @@ impl Trace {
         self.events[event].size.map_or(0, |size| size.get() as u64)
     }
 
+    /// In microseconds. Without times, each event takes one.
+    pub fn time_for_viewers(&self, event: usize) -> u64 {
+        self.times.get(event).copied().unwrap_or(event as u64)
+    }
+
+    /// In microseconds, if the file has times.
+    pub fn time_after(&self, events: usize) -> Option<u64> {
+        self.times.get(events.saturating_sub(1)).copied()
+    }
+
     /// Where the file has a recorded event.
     pub fn place(&self, event: usize) -> String {
         self.format.place(self.lines[event])
