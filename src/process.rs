@@ -212,6 +212,12 @@ extern "C" fn after_fork_in_child() {
     UNFORKED.with(|all| all.drain(..).for_each(|descriptor| _ = unsafe { libc::close(descriptor) }));
 }
 
+/// Has `prepare` called before each fork of this process and of its descendants.
+pub(crate) fn before_each_fork(prepare: extern "C" fn()) {
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::pthread_atfork(Some(prepare), None, None) };
+}
+
 extern "C" fn watch_forks() {
     // SAFETY: the handlers live as long as the process, since the library is never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork_in_child)) };

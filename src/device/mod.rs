@@ -32,7 +32,7 @@ pub(crate) use export::*;
 pub use info::{BackendInfo, DeviceInfo, backend_info};
 pub(crate) use lookout::Lookout;
 pub(crate) use per_device::PerDevice;
-pub(crate) use pinned_range::{PinnedRange, before_each_fork};
+pub(crate) use pinned_range::PinnedRange;
 pub(crate) use scope::Scope;
 pub(crate) use select::{count, current, get, get_gpu, host, of_stream};
 pub(crate) use unfreed::{

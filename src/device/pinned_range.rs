@@ -97,12 +97,6 @@ impl PinnedRange {
     }
 }
 
-/// Has `prepare` called before each fork of this process and of its descendants.
-pub(crate) fn before_each_fork(prepare: extern "C" fn()) {
-    // SAFETY: the library is never unloaded.
-    unsafe { libc::pthread_atfork(Some(prepare), None, None) };
-}
-
 /// A system that declines only costs time or memory.
 fn advise(pages: &Range<Address>, advice: c_int) {
     if !pages.is_empty() {

@@ -1,15 +1,16 @@
 //! What this process holds of one device, and the group's leave to hold it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::calls::Place;
 use super::record::{Figures, Record, Wanted};
-use super::seat::{Seat, microseconds};
+use super::seat::Seat;
 use super::standing::{Standing, sum};
 use crate::config::GroupSettings;
 use crate::error::Result;
 use crate::sync::Mutex;
+use crate::trace::now_in_microseconds;
 
 /// Outside a group it only counts, so that the process can join one at any time. Its lock comes after the pool's.
 #[derive(Default)]
@@ -110,11 +111,8 @@ impl Grants {
 
     /// Takes a turn among those who ask, for at most so long.
     pub(crate) fn want(&self, patience: Duration) -> Want<'_> {
-        let now = SystemTime::now();
-        Want {
-            grants: self,
-            wanted: Wanted { level: 0, since: microseconds(now), until: microseconds(now + patience) },
-        }
+        let since = now_in_microseconds();
+        Want { grants: self, wanted: Wanted { level: 0, since, until: since + patience.as_micros() as u64 } }
     }
 
     /// Takes a seat unless there is one, and the settings' terms. Says whether those are new.

@@ -8,7 +8,7 @@
 
 use std::cell::OnceCell;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::calls::Place;
 use super::presence::Presence;
@@ -18,6 +18,7 @@ use crate::common::text::Bytes;
 use crate::config::GroupSettings;
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::trace::now_in_microseconds;
 
 /// How often a bid is made that only other bids stand against. The longest pause doubles each time.
 const ROUNDS: u32 = 8;
@@ -76,7 +77,7 @@ impl Seat {
     }
 
     fn standing_in(&self, records: &[Record], bids: Bids) -> Standing {
-        Standing::new(self.own(), records, bids, self.device.total_memory(), microseconds(SystemTime::now()))
+        Standing::new(self.own(), records, bids, self.device.total_memory(), now_in_microseconds())
     }
 
     fn read(&mut self) -> Result<Vec<Record>> {
@@ -224,9 +225,4 @@ fn objection(standing: &Standing, terms: Stake) -> Option<String> {
 
 pub(crate) fn over_group_limit() -> Error {
     Error::out_of_memory("the group's limit leaves no room")
-}
-
-/// Since 1970. Unlike the monotonic clock, that is the same in every container.
-pub(super) fn microseconds(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64)
 }

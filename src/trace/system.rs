@@ -9,7 +9,7 @@ thread_local! {
     static THREAD: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
 }
 
-/// Since 1970.
+/// Since 1970. Unlike the monotonic clock, that is the same in every container.
 #[inline]
 pub(crate) fn now_in_microseconds() -> u64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };

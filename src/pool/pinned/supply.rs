@@ -10,6 +10,7 @@ use crate::device::{self, Address, PinnedRange};
 use crate::error::{Error, Result, is_refusal};
 use crate::order::whole_device;
 use crate::pool::plan::pinning;
+use crate::process;
 
 /// No lock may be held.
 pub(super) fn obtain(need: Need) -> Result<Address> {
@@ -121,6 +122,6 @@ fn watch_forks() {
         let _ = std::panic::catch_unwind(|| shelf().prepare_for_fork());
     }
     if !IS_WATCHING.swap(true, Relaxed) {
-        device::before_each_fork(prepare);
+        process::before_each_fork(prepare);
     }
 }
