@@ -140,7 +140,9 @@ fn allocations_are_replayed_under_their_tags() {
     // No page serves two tags.
     let results = &run(&["replay", &log("tags.csv", "a"), &log("tag.csv", "c"), "--json"]).json()["results"];
     assert_eq!([0, 1].map(|row| results[row]["peak_reserved_bytes"].as_u64().unwrap() / MIB), [6, 4]);
-    run(&["replay", &log("long-tag.csv", &"a".repeat(256))]).assert_failed(1, &["line 2: ", "255 bytes"]);
+    // A name that the library would refuse is replayed under another.
+    let results = &run(&["replay", &log("long-tag.csv", &"a".repeat(256)), "--json"]).json()["results"];
+    assert_eq!(results[0]["peak_reserved_bytes"], 6 * MIB);
 }
 
 #[test]

@@ -36,6 +36,8 @@ PRELUDE = r"""
 template <class T, class = void> constexpr bool hasSize = false;
 template <class T> constexpr bool hasSize<T, std::void_t<decltype(sizeof(T))>> = true;
 
+template <int size> struct Bytes { unsigned char all[size]; };
+
 template <class T> std::string shape() {
     const char *kind = std::is_floating_point_v<T> ? "float" : std::is_class_v<T> ? "struct" : "word";
     return kind + std::to_string(sizeof(T));
@@ -79,11 +81,12 @@ def c_type(rust):
     if pointer := re.fullmatch(r"(?:&mut |&|\*mut |\*const )(.+)", rust):
         return c_type(pointer[1]) + " *"
     # The types from cudarc have the names that they have in C.
-    return rust if rust.startswith("CU") else C_TYPES[rust]
+    return rust if rust.startswith(("CU", "Bytes<")) else C_TYPES[rust]
 
 
 def test_each_function_has_the_signature_in_cuda_h(ask_header):
     table = re.search(r"^driver_functions! \{(.*?)^\}", SOURCE, re.M | re.S)[1]
+    table = re.sub(r"\[u8; (\d+)\]", r"Bytes<\1>", table)
     functions = re.findall(r"(cu\w+)\((.*?)\);", table, re.S)
     assert len(functions) == table.count(";") > 50
     types = []
