@@ -11,6 +11,7 @@ import pytest
 from processes import ROOT, run
 
 SOURCE = (ROOT / "src/device/cuda/driver.rs").read_text()
+DEVICE_SOURCES = "".join(path.read_text() for path in (ROOT / "src/device").glob("*.rs"))
 
 C_TYPES = {
     "c_void": "void",
@@ -21,6 +22,7 @@ C_TYPES = {
     "u64": "unsigned long long",
     "usize": "size_t",
     "f32": "float",
+    "IpcHandle": "Bytes<{}>".format(re.search(r"type LegacyHandle = \[u8; (\d+)\]", DEVICE_SOURCES)[1]),
 }
 
 # Prints a parameter as its class and size, and after ">" what it points to, if that is known.
@@ -103,9 +105,8 @@ def test_each_function_has_the_signature_in_cuda_h(ask_header):
 
 
 def test_the_default_streams_have_the_handles_in_cuda_h(ask_header):
-    source = "".join(path.read_text() for path in (ROOT / "src/device").glob("*.rs"))
     names = ("LEGACY", "PER_THREAD")
-    ours = [re.search(rf"{name}: Self = Self\((\d+)", source)[1] for name in names]
+    ours = [re.search(rf"{name}: Self = Self\((\d+)", DEVICE_SOURCES)[1] for name in names]
     assert ours == ask_header(f'std::printf("%zu\\n", (size_t)CU_STREAM_{name});' for name in names)
 
 
