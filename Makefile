@@ -37,6 +37,11 @@ $(LIBRARY): all
 	@mkdir -p $(@D)
 	@cmp -s $(CARGO_OUTPUT)/$(@F) $@ || cp --remove-destination $(CARGO_OUTPUT)/$(@F) $@
 
+# Most test programs use one core, so two run at once unless the caller says otherwise.
+ifeq ($(MAKECMDGOALS)$(filter -j%,$(MAKEFLAGS)),test)
+MAKEFLAGS += --jobs=2 --output-sync=target
+endif
+
 # A fragment adds its own checks with "test: TARGET" or "lint: TARGET".
 test: run test-rust test-fake-cuda
 lint: lint-rust lint-python

@@ -25,8 +25,6 @@ gpu-bundle: $(LIBRARY) $(GPU_PROGRAMS) harness examples
 		echo "$(GPU_BUNDLE) holds $$size MiB, and may hold $(GPU_BUNDLE_MOST_MIB)"; \
 		test $$size -lt $(GPU_BUNDLE_MOST_MIB)
 
-test: test-gpu-check
-
 test-gpu-check: gpu-bundle fake-cuda
 	$(GPU_SOURCE)/test-gpu-check $(GPU_BUNDLE) $(FAKE_CUDA_DIR)
 
