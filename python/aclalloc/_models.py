@@ -17,6 +17,7 @@ from ._library import as_text, checked, function
 from ._objects import Device
 from ._owners import is_looped_over, is_plain_with, owners
 from ._tags import configure_tag
+from ._tasks import TaskStay, within_awaiting_stays
 
 _request = checked("aclallocRequestModel")
 _prefetch = checked("aclallocPrefetchModel")
@@ -85,24 +86,25 @@ class Model:
 class Stay:
     """One `with` block of a model."""
 
-    __slots__ = ("_close", "_flags", "_model", "_thread", "_timeout")
+    __slots__ = ("_close", "_flags", "_model", "_of_task", "_thread", "_timeout")
 
     def __init__(self, model: Model, flags: int, timeout: int) -> None:
         self._model, self._flags, self._timeout = model, flags, timeout
         self._close: Callable[[], None] | None = None
         self._thread: int | None = None
+        self._of_task: TaskStay | None = None
 
     def __enter__(self) -> Model:
         self._check_closed()
         frame, self._thread = sys._getframe(1), threading.get_ident()
         if not is_plain_with(frame):
             frames = owners(frame, tags_by_frame)
-            with self._queued(frames, 0) as handle:
+            with self._queued(frames) as handle:
                 _turns.wait(handle)
                 self._open_in(frames, handle)
         else:
             if not function("aclallocTryEnterModel")(self._model._key, self._flags):
-                with self._queued([frame], 0) as handle:
+                with self._queued([frame]) as handle:
                     _turns.wait(handle)
                     _push(handle)
             self._close = _pop
@@ -112,9 +114,16 @@ class Stay:
     async def __aenter__(self) -> Model:
         self._check_closed()
         frames = owners(sys._getframe(1), tags_by_frame)
-        with self._queued(frames, _ASYNCHRONOUS) as handle:
+        with within_awaiting_stays():
+            handle = self._request(frames, _ASYNCHRONOUS)
+        stay = TaskStay(handle)
+        try:
             await _turns.wait_asynchronously(handle)
             self._open_in(frames, handle)
+        except BaseException:
+            stay.release()
+            raise
+        self._of_task = stay
         _scopes.announce(self._model.name, self.__exit__)
         return self._model
 
@@ -131,6 +140,8 @@ class Stay:
                     plans.clear_plan_cache()
             finally:
                 close()
+                if self._of_task:
+                    self._of_task.release()
         if is_astray:
             raise Error(
                 f"model {self._model.name!r} was entered on another thread, whose allocations it was charged "
@@ -145,8 +156,15 @@ class Stay:
             raise Error(f"this stay in {self._model.name!r} is open already; call active() for each `with`")
 
     @contextlib.contextmanager
-    def _queued(self, frames: list[FrameType], flags: int) -> Iterator[int]:
+    def _queued(self, frames: list[FrameType]) -> Iterator[int]:
         """A place in the queue, which is given up unless a scope is opened from it."""
+        handle = self._request(frames, 0)
+        try:
+            yield handle
+        finally:
+            _release(handle)
+
+    def _request(self, frames: list[FrameType], flags: int) -> int:
         kind, handle = frames[-1].f_code.co_flags, c_uint64()
         if flags or kind & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR):
             self._thread = None
@@ -154,10 +172,7 @@ class Stay:
         if kind & CO_GENERATOR and threading.current_thread() is not threading.main_thread():
             flags |= 0 if is_looped_over(frames[-1]) else _MAY_CHANGE_THREADS
         _request(byref(handle), self._model._key, self._flags | flags, self._timeout)
-        try:
-            yield handle.value
-        finally:
-            _release(handle)
+        return handle.value
 
     def _open_in(self, frames: list[FrameType], handle: int) -> None:
         self._close = FrameScopes(_open_in_frame, handle, frames).close

@@ -140,6 +140,37 @@ def test_a_task_that_is_cancelled_or_fails_holds_up_nobody():
 
 
 @room_for_one
+def test_a_task_that_its_models_own_task_awaits_gets_an_error_or_goes_ahead():
+    a, b = load("a", "b")
+
+    async def use(model):
+        async with model.active(timeout=20):
+            check(model)
+
+    async def in_a_group(work):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(work)
+
+    async def main():
+        ways = [asyncio.create_task, asyncio.gather, lambda work: asyncio.gather(asyncio.gather(work))]
+        async with b.active():
+            for start in ways + [in_a_group] * hasattr(asyncio, "TaskGroup"):
+                with pytest.raises(Exception) as raised:
+                    await start(use(a))
+                assert "deadlock" in str(getattr(raised.value, "exceptions", raised.value))
+            waiting = asyncio.ensure_future(use(a))
+            await asyncio.sleep(A_WHILE)
+            await asyncio.gather(hurry(b))
+        await waiting
+
+    async def hurry(model):
+        async with model.active(timeout=0):
+            pass
+
+    asyncio.run(main())
+
+
+@room_for_one
 def test_an_interrupt_ends_a_wait():
     a, b = load("a", "b")
     is_inside, may_leave = threading.Event(), threading.Event()
