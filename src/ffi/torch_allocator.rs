@@ -139,7 +139,8 @@ pub unsafe extern "C" fn aclallocTorchGetScope(
         let tag =
             torch::in_own_scope(torch::on_gpu(device, stream as usize)?, || Ok(TagId::NONE.unless_scoped()))?;
         match tag != TagId::NONE && Pool::of(get_gpu(device)?).is_section_asleep(tag) {
-            true => Err(Error::invalid(format!("{} is asleep; wake it first", tag.described()))),
+            // The caller raises it as an exception.
+            true => Err(Error::invalid(format!("{} is asleep; wake it first", tag.described())).quiet()),
             false => Ok(tag.0),
         }
     };
