@@ -14,7 +14,7 @@ use crate::router::models::{self, Manner};
 /// use aclalloc::settings::TagSettings;
 /// use aclalloc::{Device, Model, Stream};
 ///
-/// let stream = Stream::new(Device::get(0)?)?;
+/// let stream = Stream::new(Device::new(0)?)?;
 /// let model = Model::new("decoder", &TagSettings::new().read_only(true))?;
 /// // SAFETY: the weights are used only inside the model.
 /// let weights = unsafe { model.loading(|| stream.allocate(1 << 20)) }??;
