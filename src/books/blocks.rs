@@ -87,6 +87,11 @@ pub(crate) trait Owner: Counted {
     /// Returns the bytes that went back to the driver. No lock may be held.
     fn reclaim(&self, index: u32) -> Result<usize>;
 
+    /// Whether `reclaim` may call the driver's free, which waits for the whole device.
+    fn calls_driver_free(&self) -> bool {
+        false
+    }
+
     /// The warm free, on `stream` or else on the block's own. False means that nothing was done.
     fn try_free(&self, _block: Found, _stream: Option<Stream>) -> bool {
         false

@@ -26,7 +26,7 @@ use self::tag::TagId;
 use crate::config::TagSettings;
 use crate::device::{Address, Device, PerDevice};
 use crate::error::Result;
-use crate::order::{Fence, Pending, graphs};
+use crate::order::{Fence, Pending, Stream, graphs};
 
 static BOOKS: PerDevice<Books> = PerDevice::new();
 
@@ -110,6 +110,21 @@ impl Books {
         let mut released = graphs::advance(self.device).map(|()| 0);
         let mut add = |more: Result<usize>| released = released.clone().and_then(|sum| Ok(sum + more?));
         self.pending.poll(|due| add(self.finish(due))).and(released)
+    }
+
+    /// Likewise for the pools' blocks alone. The others stay pending, since the driver's free would make a
+    /// call on the pool wait for the whole device.
+    pub(crate) fn finish_pooled(&self) -> Result<()> {
+        let (advanced, mut done) = (graphs::advance(self.device), None);
+        let polled = self.pending.poll(|due| match due {
+            // A pool takes its block back with no driver call, and so cannot fail.
+            Deferred::Block { owner, .. } if !owner.calls_driver_free() => _ = self.finish(due),
+            _ => {
+                let done = done.get_or_insert_with(|| Fence::done(Stream::legacy(self.device)));
+                _ = self.pending.defer(vec![Arc::clone(done)], due);
+            }
+        });
+        polled.and(advanced)
     }
 
     pub(crate) fn finish(&self, deferred: Deferred) -> Result<usize> {

@@ -143,6 +143,10 @@ impl Owner for Direct {
         Ok(true)
     }
 
+    fn calls_driver_free(&self) -> bool {
+        true
+    }
+
     fn reclaim(&self, index: u32) -> Result<usize> {
         let books = self.books;
         let entry = self.state.lock().entries.remove(index);

@@ -46,7 +46,7 @@ impl Pool {
             whole_device::wait(device)?.then_some(()).ok_or_else(capturing)?;
         }
         fences.drain(..).try_for_each(|fence| fence.wait())?;
-        self.books.finish_pending().map(drop)
+        self.books.finish_pooled()
     }
 
     fn close_after_all(&self, sections: &[usize], minds_all_streams: bool) -> Result<Work> {

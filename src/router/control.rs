@@ -79,7 +79,7 @@ pub(crate) fn begin_capture(device: Device, id: GraphPoolId, announcer: Runtime)
 pub(crate) fn end_capture(device: Device, id: GraphPoolId) -> Result<()> {
     graphs::end_capture(device, id)?;
     // What cannot be finished now is finished at the next miss.
-    let _ = DeviceMemory::of(device).finish_due();
+    let _ = DeviceMemory::of(device).finish_pooled();
     Ok(())
 }
 
@@ -93,13 +93,14 @@ pub(crate) fn abandon_captures(announcer: Runtime) -> Result<()> {
 /// Finishes the frees whose streams have caught up. A failure leaves them pending.
 pub(crate) fn run_due_frees(device: Device) {
     run_delayed_frees();
+    let _ = DeviceMemory::of(device).finish_due();
     finish_frees(device);
 }
 
-/// Likewise, but calls no allocator of the user's.
+/// Likewise for the pools' blocks alone.
 pub(crate) fn finish_frees(device: Device) {
     let memory = DeviceMemory::of(device);
-    let _ = memory.finish_due().and_then(|_| memory.pool.leave_headroom());
+    let _ = memory.finish_pooled().and_then(|()| memory.pool.leave_headroom());
 }
 
 /// A device as the pool's users should see it.

@@ -63,9 +63,13 @@ impl DeviceMemory {
         [finished, self.locals.release_orphans(), self.finish_pending()].into_iter().sum()
     }
 
-    /// Like `finish_due`, for a request that lacks memory. It also gets the device's proof, if idle memory
-    /// waits for one. No lock may be held.
+    /// Gives the pools back the blocks whose work has ended. No lock may be held.
     pub(super) fn catch_up(&self) -> Result<()> {
+        self.prove_pending().and_then(|()| self.finish_pooled())
+    }
+
+    /// Gets the device's proof, if idle memory waits for one. No lock may be held.
+    pub(super) fn prove_pending(&self) -> Result<()> {
         let allowance = || UNPROVEN_ALLOWANCE.max(self.ledger.peak_live.bytes());
         if !whole_device::prove_if_due(self.device)? && self.ledger.pending.load(Relaxed) > allowance() {
             // These frees stand for `cudaFree`, and this driver leaves no way round its wait.
@@ -79,6 +83,6 @@ impl DeviceMemory {
             // That device's trouble only keeps the block pending.
             let _ = graphs::advance(other).and_then(|()| whole_device::prove_if_due(other));
         }
-        self.finish_due().map(drop)
+        Ok(())
     }
 }

@@ -239,7 +239,8 @@ fn from_unpooled(object: Object, special: Option<Stream>, wish: Wish) -> Result<
         false => direct::allocate(vouch.clone(), tally.clone(), kind, size),
     };
     let allocate = || {
-        memory.catch_up()?;
+        memory.prove_pending()?;
+        memory.finish_due()?;
         if kind == MemoryKind::PinnedHost {
             return attempt();
         }

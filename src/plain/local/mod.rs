@@ -233,6 +233,10 @@ impl Owner for Local {
         Ok(is_alone || !state.has_thread)
     }
 
+    fn calls_driver_free(&self) -> bool {
+        true
+    }
+
     fn reclaim(&self, index: u32) -> Result<usize> {
         let mut state = self.state.lock();
         let alone = state.vacate(index);

@@ -54,7 +54,7 @@ pub(super) fn finish_due() {
 /// Likewise for the attachments' too.
 pub(super) fn finish_all_due() {
     finish_due();
-    Books::all().filter(|books| !books.pending.is_empty()).for_each(|books| drop(books.finish_pending()));
+    Books::all().filter(|books| !books.pending.is_empty()).for_each(|books| drop(books.finish_pooled()));
 }
 
 /// What the freed pieces wait for.

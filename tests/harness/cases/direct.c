@@ -2,6 +2,7 @@
 #include "capture.h"
 #include "device.h"
 #include "driver.h"
+#include "gate.h"
 
 #define DIRECT "allocator=direct"
 
@@ -16,6 +17,29 @@ TEST_WITH(each_block_is_one_driver_allocation, .only = ON_FAKE) {
     OK(aclallocFree(blocks[1], stream));
     finishDevice();
     CHECK_EQ(fakeLedger().allocations, COUNT_OF(blocks) - 1);
+}
+
+static const char *const driversOwn[] = {DIRECT, DIRECT ",memory=pinned_host", "allocator=thread_local", NULL};
+
+static uint64_t driverFrees(void) {
+    return CU(fakeCudaCallCount)("cuMemFree") + CU(fakeCudaCallCount)("cuMemFreeHost");
+}
+
+/* The driver's free would wait for every stream. */
+TEST_WITH(no_call_on_the_pool_finishes_a_free_of_the_drivers, .only = ON_FAKE, .variants = driversOwn) {
+    aclrtStream stream = attachedStream(testVariant());
+    void *block = allocate(2 * GRANULE, stream);
+    Gate *gate = holdStream(stream);
+    OK(aclallocFree(block, stream));
+    openGate(gate);
+    CHECK_EQ(CU(cuStreamSynchronize)(stream), CUDA_SUCCESS);
+
+    allocate(MiB, attachedStream("tag=pooled"));
+    allocate(MiB, attachedStream("memory=pinned_host"));
+    OK(aclallocSleep(0, "pooled", ACLALLOC_SLEEP_KEEP | ACLALLOC_SLEEP_OWN_STREAMS));
+    CHECK_EQ(driverFrees(), 0);
+    allocate(2 * GRANULE, stream);
+    CHECK_EQ(driverFrees(), 1);
 }
 
 TEST(it_counts_its_own_work_and_caches_nothing) {
