@@ -36,6 +36,8 @@ struct DeviceWatch {
     empty_since: Vec<Instant>,
     /// The count of frees, and when it last changed.
     frees: (usize, Instant),
+    /// When the backups of freed blocks were last given up.
+    tidied_at: Instant,
 }
 
 /// Starts the thread, if the setting asks for one. The back end must have been chosen.
@@ -75,7 +77,7 @@ fn look(watch: &mut Option<Watch>) -> Option<Duration> {
 impl DeviceWatch {
     fn new(interval: Duration) -> Self {
         let (pool, locals) = (Ageing::new(interval), Ageing::new(interval));
-        Self { pool, locals, empty_since: Vec::new(), frees: (0, Instant::now()) }
+        Self { pool, locals, empty_since: Vec::new(), frees: (0, Instant::now()), tidied_at: Instant::now() }
     }
 
     fn look(&mut self, memory: &DeviceMemory, interval: Duration) -> Result<()> {
@@ -90,6 +92,10 @@ impl DeviceWatch {
                 debug::release_built_in(memory, Patience::None);
             }
             memory.finish_due()?;
+        }
+        if now.duration_since(self.tidied_at) >= interval {
+            memory.pool.forget_freed_sleepers();
+            self.tidied_at = now;
         }
         memory.pool.release_aged(&mut self.pool)?;
         self.release_chunks(memory, now)?;

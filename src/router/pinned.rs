@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::memory::DeviceMemory;
-use super::{idle, startup, watchers};
+use super::{idle, relief, startup, watchers};
 use crate::books::blocks::Block;
 use crate::device::{Address, Device};
 use crate::error::{Result, is_refusal};
@@ -17,12 +17,22 @@ pub(super) fn allocate(vouch: &Arc<Vouch>, size: usize) -> Result<Block> {
     watchers::report_use();
     startup::start(memory)?;
     memory.catch_up()?;
-    let outcome = pinned::allocate(Arc::clone(vouch), size);
+    let outcome = with_room(|| pinned::allocate(Arc::clone(vouch), size));
     memory.ledger.failed.fetch_add(is_refusal(&outcome).into(), Relaxed);
     outcome
 }
 
 /// For a runtime. It is no use of the device, whose floors stay unmapped.
 pub(crate) fn lend_pinned(device: Device, size: usize) -> Result<Address> {
-    pinned::lend(device, size).inspect(|_| idle::watch())
+    with_room(|| pinned::lend(device, size)).inspect(|_| idle::watch())
+}
+
+/// The backups of blocks that were freed since may be what a request lacks.
+fn with_room<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let forget_backups = || {
+        let pieces = pinned::figures().pieces;
+        DeviceMemory::all().for_each(|memory| memory.pool.forget_freed_sleepers());
+        Ok(pinned::figures().pieces.lost() > pieces.lost())
+    };
+    relief::retry_after(attempt(), forget_backups, &attempt)
 }

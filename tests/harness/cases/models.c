@@ -224,6 +224,28 @@ TEST_WITH(a_dropped_model_leaves_nothing_on_the_host, .config = ROOM_FOR_ONE, .v
     CHECK_EQ(statistic("pinned_reserved_bytes"), 0);
 }
 
+/* A read-only model has its backup while it is awake too. */
+static const char *const dropped[] = {"asleep", "awake", NULL};
+
+static void dropModelWithBackup(void) {
+    aclrtStream stream = attachedStream(NULL);
+    OK(aclallocConfigureTag("a", "read_only=on"));
+    Model a = loadModel("a", stream);
+    OK(aclallocSleep(0, "a", ACLALLOC_SLEEP_KEEP));
+    if (testVariant() == dropped[1]) serve(a, stream);
+    OK(aclallocFree(a.weights, stream));
+}
+
+TEST_WITH(a_dropped_models_backup_makes_way_at_the_pinned_limit, .config = "pinned_limit=8MiB", .variants = dropped) {
+    dropModelWithBackup();
+    allocate(MODEL_SIZE, attachedStream("memory=pinned_host"));
+}
+
+TEST_WITH(a_dropped_models_backup_goes_when_it_is_idle, .config = "idle_release=2ms", .variants = dropped) {
+    dropModelWithBackup();
+    while (statistic("pinned_reserved_bytes") > 0) sleepMilliseconds(1);
+}
+
 TEST_WITH(a_model_larger_than_the_card_fails_alone, .config = ROOM_FOR_TWO) {
     aclrtStream stream = attachedStream(NULL);
     Model a = loadModel("a", stream), b = loadModel("b", stream);
