@@ -29,7 +29,8 @@ static EPOCH: AtomicU32 = AtomicU32::new(0);
 /// In a cell, since a child replaces it.
 static INHERITED_LOCK: Inherited<Mutex<()>> = Inherited::new(Mutex::new(()));
 static UNFORKED: Inherited<Vec<RawFd>> = Inherited::new(Vec::new());
-static FORK_DELAYS: PerProcess<AtomicU32> = PerProcess::new(AtomicU32::default);
+/// It rises only under the lock.
+static FORK_DELAYS: AtomicU32 = AtomicU32::new(0);
 
 /// The number of forks between the process that loaded the library and this one. A value that
 /// remembers another epoch belongs to an ancestor, and its locks and threads must not be touched.
@@ -153,20 +154,21 @@ impl<T: AsRawFd> Drop for Unforked<T> {
 }
 
 /// A fork waits for as long as one lives, so that no child finds a lock of the system's held. Any number of
-/// threads can have one. No inherited value may be used meanwhile.
-pub(crate) struct ForkDelay(&'static AtomicU32);
+/// threads can have one. The fork holds the lock of the inherited values meanwhile, so a thread that has one
+/// must neither use those nor begin another.
+pub(crate) struct ForkDelay(());
 
 impl ForkDelay {
     pub(crate) fn begin() -> Self {
-        let (delays, _no_fork) = (FORK_DELAYS.get(), lock());
-        delays.fetch_add(1, Ordering::Relaxed);
-        Self(delays)
+        let _no_fork = lock();
+        FORK_DELAYS.fetch_add(1, Ordering::Relaxed);
+        Self(())
     }
 }
 
 impl Drop for ForkDelay {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Release);
+        FORK_DELAYS.fetch_sub(1, Ordering::Release);
     }
 }
 
@@ -194,7 +196,7 @@ fn lock() -> MutexGuard<'static, ()> {
 extern "C" fn before_fork() {
     mem::forget(lock());
     let start = Instant::now();
-    while FORK_DELAYS.get().load(Ordering::Acquire) > 0 && start.elapsed() < LONGEST_FORK_DELAY {
+    while FORK_DELAYS.load(Ordering::Acquire) > 0 && start.elapsed() < LONGEST_FORK_DELAY {
         thread::sleep(RETRY_PAUSE);
     }
 }
@@ -206,6 +208,7 @@ extern "C" fn after_fork() {
 
 extern "C" fn after_fork_in_child() {
     EPOCH.fetch_add(1, Ordering::Relaxed);
+    FORK_DELAYS.store(0, Ordering::Relaxed);
     // SAFETY: there is no other thread, and the only guard was forgotten.
     unsafe { INHERITED_LOCK.0.get().write(Mutex::new(())) };
     // SAFETY: their owners are the parent's, which a child neither uses nor closes.

@@ -4,7 +4,7 @@ use super::ledger::{Ledger, device_is_full, over_limit};
 use crate::device::{self, Address, Device, Life};
 use crate::error::Result;
 use crate::group::over_group_limit;
-use crate::order::whole_device;
+use crate::order::known_work;
 use crate::placement::{ALIGNMENT, Range};
 
 /// The least that is taken from the driver at a time, even where granules are smaller.
@@ -101,7 +101,7 @@ impl Allocation {
     fn try_free(&self) -> Result<Option<usize>> {
         let Stock { device, ledger, .. } = self.stock;
         if self.life == device.life() {
-            if !whole_device::may_free(*device) {
+            if !known_work::may_free(*device) {
                 return Ok(None);
             }
             device.free(self.base)?;

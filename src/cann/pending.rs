@@ -9,7 +9,7 @@ use crate::device::{self, Device, RawStream, Task};
 use crate::error::{Error, ErrorCode, Result, unless_shutdown};
 use crate::order::release::{self, Kind};
 use crate::order::runtime_streams::{prove_if_idle, prove_without_barrier};
-use crate::order::{Fence, Promise, Stamp, Stream, Urgency, device_fence, graphs, whole_device};
+use crate::order::{Fence, Promise, Stamp, Stream, Urgency, device_fence, graphs, known_work, whole_device};
 
 /// What to do about a stream that is capturing, and so cannot be put behind an event.
 #[derive(Clone, Copy)]
@@ -98,7 +98,7 @@ impl PendingWork {
         for promise in Promise::all(device) {
             let stream = promise.stream;
             if !stream.is_everlasting() && !promise.was_reset() && is_wanted(stream.raw) {
-                self.add(stream, whole_device::work_on(&promise, now)?, on_capture)?;
+                self.add(stream, known_work::work_on(&promise, now)?, on_capture)?;
             }
         }
         Ok(())

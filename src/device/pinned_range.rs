@@ -65,8 +65,7 @@ impl PinnedRange {
     /// Leaves all but the `wanted` parts, which are in address order, out of the children that are forked
     /// from now on. A fork copies each pinned page that the child gets.
     pub(crate) fn bequeath_only(&self, wanted: impl Iterator<Item = Range<Address>>) {
-        // SAFETY: `sysconf` only reads a setting.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page = host::page_size();
         advise(&self.range, libc::MADV_DOFORK);
         let mut unwanted_from = self.range.start;
         for part in wanted.chain(std::iter::once(self.range.end..self.range.end)) {

@@ -16,7 +16,7 @@ mod device_fence;
 mod fence;
 mod fences;
 pub(crate) mod graphs;
-mod known_work;
+pub(crate) mod known_work;
 mod pending;
 mod promise;
 pub(crate) mod release;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::fence::Fence;
 use super::pending::Pending;
 use super::promise::Promise;
-use super::{graphs, whole_device};
+use super::{graphs, known_work, whole_device};
 use crate::device::{Device, Task, background, same};
 use crate::process::PerProcess;
 use crate::sync::Mutex;
@@ -85,11 +85,6 @@ pub(crate) fn release_after(device: Device, fences: Vec<Arc<Fence>>, kind: Kind,
             |entry| entry.kind == kind && entry.is_allowed(&mut busy),
         );
     }
-}
-
-/// As [`release_after`], for one that is [`Kind::Careful`].
-pub(crate) fn release_promptly_after(device: Device, fences: Vec<Arc<Fence>>, release: Task) {
-    release_after(device, fences, Kind::Careful, release);
 }
 
 /// For a release that is due, but that this thread must not run just now.
@@ -209,7 +204,7 @@ impl Entry {
 impl Busy {
     fn has(&mut self, device: Device) -> bool {
         let is_known = self.0.iter().any(|&busy| same(busy, device));
-        let is_new = !is_known && !whole_device::is_idle(device);
+        let is_new = !is_known && !known_work::is_idle(device);
         self.0.extend(is_new.then_some(device));
         is_known || is_new
     }

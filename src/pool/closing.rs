@@ -56,10 +56,9 @@ impl Pool {
         fences.extend(self.work_of_other_streams(sections)?);
         if minds_all_streams && !own.is_host() {
             // Their streams may be reading the blocks too.
-            let others = Books::all().map(|other| other.device);
-            for other in others.filter(|&other| !other.is_host() && !device::same(other, own)) {
-                fences.extend(whole_device::known_work(other)?.ok_or_else(capturing)?);
-            }
+            let is_peer = |other: &Device| !other.is_host() && !device::same(*other, own);
+            let work = KnownWork::on(Books::all().map(|other| other.device).filter(is_peer))?;
+            fences.extend(work.ok_or_else(capturing)?.fences_near(own).cloned());
         }
         Ok((fences, Vec::from_iter((minds_all_streams || has_unknown_work).then_some(own))))
     }

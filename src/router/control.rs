@@ -9,7 +9,8 @@ use crate::books::Patience;
 use crate::device::{self, Device};
 use crate::error::{Error, Result};
 use crate::order::graphs::{self, GraphPoolId};
-use crate::order::{self, Runtime, Stamp, Urgency, device_fence, release, whole_device};
+use crate::order::release::{self, Kind};
+use crate::order::{self, Runtime, Stamp, Urgency, device_fence, known_work, whole_device};
 use crate::plain::user::run_delayed_frees;
 use crate::pool::pinned;
 
@@ -53,11 +54,11 @@ pub(crate) fn release_soon(device: Device) -> Result<()> {
     if whole_device::prove(device, Urgency::Soon)? && fence.can_be_awaited() {
         // On an idle device the memory should be gone by the return, and its event takes a moment.
         if !fence.is_done()? {
-            std::thread::sleep(whole_device::EVENT_PATIENCE);
+            std::thread::sleep(known_work::EVENT_PATIENCE);
         }
         // What cannot be released then stays in the cache.
         let trim = move || drop(caches::trim(memory, 0, Patience::None));
-        release::release_promptly_after(device, vec![fence], Box::new(trim));
+        release::release_after(device, vec![fence], Kind::Careful, Box::new(trim));
     }
     Ok(())
 }

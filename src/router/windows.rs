@@ -13,7 +13,8 @@ use crate::error::{Error, Result, unless_shutdown};
 use crate::group::export::lease::Lease;
 use crate::group::export::{self, Contents, Parcel, Purpose};
 use crate::group::malformed;
-use crate::order::{Stamp, Urgency, device_fence, release, whole_device};
+use crate::order::release::{self, Kind};
+use crate::order::{Stamp, Urgency, device_fence, whole_device};
 use crate::placement::{Range, Ranges};
 use crate::pool;
 use crate::process::PerProcess;
@@ -168,7 +169,7 @@ impl Window {
         let busy = self.users().into_iter().filter(|&user| whole_device::wait(user) != Ok(true));
         let fences: Vec<_> = busy.map(|user| device_fence(user, Stamp::now(), Urgency::Soon)).collect();
         if !fences.is_empty() {
-            release::release_promptly_after(self.device, fences, Box::new(move || drop(self)));
+            release::release_after(self.device, fences, Kind::Careful, Box::new(move || drop(self)));
         }
     }
 }

@@ -9,7 +9,7 @@ mod spin;
 pub(crate) mod turns;
 
 pub(crate) use std::sync::MutexGuard;
-use std::sync::PoisonError;
+use std::sync::{PoisonError, TryLockError};
 
 pub(crate) use self::spin::{SpinGuard, SpinLock};
 
@@ -23,19 +23,22 @@ impl<T> Mutex<T> {
     }
 
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        self.0.try_lock().ok()
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     /// Also says whether another thread held the lock.
     pub(crate) fn lock_and_tell(&self) -> (MutexGuard<'_, T>, bool) {
-        let at_once = self.0.try_lock().ok();
-        at_once.map_or_else(|| (self.lock(), true), |guard| (guard, false))
+        self.try_lock().map_or_else(|| (self.lock(), true), |guard| (guard, false))
     }
 
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         #[cfg(test)]
-        if let Some(guard) = turns::lock_in_turn(|| self.0.try_lock().ok()) {
+        if let Some(guard) = turns::lock_in_turn(|| self.try_lock()) {
             return guard;
         }
         self.0.lock().unwrap_or_else(PoisonError::into_inner)

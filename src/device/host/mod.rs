@@ -10,6 +10,7 @@ mod transfer;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use self::memory::{GRANULE, Kind, Memory};
+pub(super) use self::pages::page_size;
 use self::queue::Fence;
 use self::streams::Streams;
 use super::backend::Backend;

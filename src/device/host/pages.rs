@@ -18,7 +18,7 @@ static ZEROS: [u8; 64 << 10] = [0; _];
 
 pub(super) const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
-fn page_size() -> usize {
+pub(in crate::device) fn page_size() -> usize {
     // SAFETY: `sysconf` only reads a setting.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

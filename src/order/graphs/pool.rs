@@ -21,6 +21,7 @@ use crate::sync::Mutex;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GraphPoolId(pub(crate) u64, pub(crate) u64);
 
+#[derive(Default)]
 pub(crate) struct GraphPool {
     pub(super) serial: u64,
     /// `None` for the pool of a capture that was only detected.
@@ -65,22 +66,7 @@ impl GraphPoolId {
 impl GraphPool {
     pub(super) fn new(serial: u64, announced: Option<(Runtime, GraphPoolId)>) -> Arc<Self> {
         let (announcer, id) = announced.unzip();
-        let (streams, has_cupy, has_unseen_graph, latest_capture, joins, holders) = Default::default();
-        let (ends_with_release, may_serve_strangers, is_written_off) = Default::default();
-        Arc::new(Self {
-            serial,
-            announcer,
-            id,
-            streams,
-            has_cupy,
-            has_unseen_graph,
-            ends_with_release,
-            may_serve_strangers,
-            is_written_off,
-            latest_capture,
-            joins,
-            holders,
-        })
+        Arc::new(Self { serial, announcer, id, ..Self::default() })
     }
 
     pub(crate) fn is_gone(&self) -> bool {

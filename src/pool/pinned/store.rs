@@ -12,7 +12,7 @@ use crate::config;
 use crate::device::{self, Device};
 use crate::error::Result;
 use crate::order::release::{self, Kind};
-use crate::order::{Fence, Pending, Promise, Runtime, Stamp, graphs, runtime_streams, whole_device};
+use crate::order::{Fence, Pending, Promise, Runtime, Stamp, graphs, known_work, runtime_streams, whole_device};
 use crate::placement::Range;
 use crate::pool::plan::ageing::{Ageing, Idle};
 use crate::process::PerProcess;
@@ -76,7 +76,7 @@ pub(super) fn may_unpin(vacancies: &[Vacancy]) -> bool {
             Some(fences) => fences.are_done_for(None),
             None => Ok(false),
         };
-        device.is_host() || (whole_device::is_idle(device) && is_torch_idle() == Ok(true))
+        device.is_host() || (known_work::is_idle(device) && is_torch_idle() == Ok(true))
     };
     let mut devices: Vec<_> = vacancies.iter().map(|vacancy| vacancy.device).collect();
     if devices.iter().any(|device| !device.is_host()) {
