@@ -126,7 +126,7 @@ pub(crate) fn fences_since(
     }
     let Some(of_spares) = streams.fence_spares(device, stamp)? else { return Ok(None) };
     of_spares.iter().for_each(|fence| fences.push(None, Arc::clone(fence)));
-    if !streams.strangers.is_empty() {
+    if streams.has_strangers() {
         fences.push(None, device_fence(device, stamp, Urgency::WhenShort));
     }
     Ok(Some(fences))
@@ -142,7 +142,7 @@ pub(crate) fn members_and_other_work(
     let mut streams = of(runtime, device).lock();
     streams.drop_ended();
     let Some(mut fences) = streams.fence_spares(device, stamp)?.map(<[_]>::to_vec) else { return Ok(None) };
-    if streams.uses_per_thread_streams || !streams.strangers.is_empty() {
+    if streams.uses_per_thread_streams || streams.has_strangers() {
         fences.push(device_fence(device, stamp, Urgency::WhenShort));
     }
     Ok(Some((streams.members.clone(), fences)))
@@ -203,6 +203,10 @@ impl Streams {
             self.spares_fenced = Some((at, busy));
         }
         Ok(Some(self.spares_fenced.as_ref().map_or(&[], |(_, busy)| busy)))
+    }
+
+    fn has_strangers(&self) -> bool {
+        !self.strangers.is_empty()
     }
 
     fn add_stranger(&mut self, id: Option<StreamId>) {

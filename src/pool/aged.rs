@@ -27,7 +27,7 @@ impl Pool {
     pub(crate) fn release_aged(&self, ageing: &mut Ageing) -> Result<()> {
         let (floor, mut state) = (self.books.ledger.floor(), self.state.lock());
         let (now, mut segments) = (Instant::now(), Vec::new());
-        let mut old = state.date_idle_units(self.books.page, now);
+        let mut old = state.date_idle_units(now);
         old.retain(|idle| ageing.is_old(idle.since, now));
         let chosen = ageing.choose(now, state.size(), state.above_floors(old, floor));
         let outcome = state.release_units(&chosen, &mut segments, |idle| ageing.note_release(now, idle));
@@ -49,7 +49,7 @@ impl Pool {
 
 impl State {
     /// Brings the dates up to `now`, and returns the wholly idle units that no graph may use, highest first.
-    fn date_idle_units(&mut self, page: usize, now: Instant) -> Vec<Idle<Unit>> {
+    fn date_idle_units(&mut self, now: Instant) -> Vec<Idle<Unit>> {
         let mut earlier = std::mem::take(&mut self.dates);
         let mut idle: Vec<[RangeMap<()>; 2]> = self.sections.iter().map(|_| Default::default()).collect();
         for member in &self.heaps.members {
@@ -57,7 +57,7 @@ impl State {
                 (member.heap.section, member.heap.lock(), Ranges::default());
             if member.owned > 0 && !heap.order.is_kept_for_graphs() {
                 for class in Class::ALL {
-                    for range in heap.index(class).sheddable_ranges(page) {
+                    for range in heap.index(class).sheddable_ranges(self.books.page) {
                         self.cut_by_handle(section, &range)
                             .into_iter()
                             .for_each(|part| watched.insert(part, ()));

@@ -1,9 +1,10 @@
 //! The steps of a miss that move other heaps' idle pages to the commons.
 
 use super::class::Class;
+use super::handover::Terms;
 use super::miss::Miss;
 use super::plan::{self, Lender, Loan};
-use super::state::{State, Terms};
+use super::state::State;
 use crate::config;
 use crate::error::Result;
 
@@ -42,7 +43,7 @@ impl Miss<'_> {
             if plan::is_nearly_empty(member.heap.counters.live(), member.owned)
                 && !(if at == self.member { member.is_rival } else { member.check_rival() })
             {
-                self.pool.lend(at, Class::Large, self.page, Terms::WithRoom)?;
+                self.pool.lend(at, Class::Large, Terms::WithRoom)?;
             }
         }
         let reach = self.reach();
@@ -53,10 +54,11 @@ impl Miss<'_> {
 
     /// Says whether any page has left its heap.
     pub(super) fn borrow(&mut self, loan: &Loan, is_early: bool) -> Result<bool> {
-        let (mut has_borrowed, terms) = (false, if self.has_room() { Terms::WithRoom } else { Terms::Free });
+        let (mut has_borrowed, terms) =
+            (false, if self.has_room() { Terms::WithRoom } else { Terms::Pressed });
         for &at in &loan.members {
             if !(self.pool.heaps.members[at].check_rival() && self.spares_rivals()) {
-                has_borrowed |= self.pool.lend(at, self.class, self.page, terms)?;
+                has_borrowed |= self.pool.lend(at, self.class, terms)?;
             }
         }
         let mut lent = loan.members.clone();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Pool;
 use super::commons::Reach;
+use super::handover::Terms;
 use super::heap::Heap;
 use super::state::State;
 use crate::books::tag::TagId;
@@ -52,7 +53,7 @@ impl Pool {
     fn close_after_all(&self, sections: &[usize], minds_all_streams: bool) -> Result<Work> {
         let own = self.books.device;
         whole_device::unless_capturing(own, || Ok(()))?.ok_or_else(capturing)?;
-        let (mut fences, has_unknown_work) = self.state.lock().close_and_fence(self.books, sections)?;
+        let (mut fences, has_unknown_work) = self.state.lock().close_and_fence(sections)?;
         fences.extend(self.work_of_other_streams(sections)?);
         if minds_all_streams && !own.is_host() {
             // Their streams may be reading the blocks too.
@@ -66,7 +67,7 @@ impl Pool {
     /// A stream that has allocated for the model, in any role, has probably used its blocks too.
     fn close_model(&self, sections: &[usize], model: TagId, work: &KnownWork) -> Result<Vec<Arc<Fence>>> {
         let (device, mut state) = (self.books.device, self.state.lock());
-        state.close(self.books, sections)?;
+        state.close(sections)?;
         let commons = sections.iter().flat_map(|&at| &state.sections[at].commons);
         let earlier = commons.flat_map(|commons| commons.obstacles_before(work.stamp));
         let mut fences: Vec<_> = work.fences_near(device).chain(earlier).cloned().collect();
@@ -109,21 +110,21 @@ pub(crate) fn capturing() -> Error {
 }
 
 impl State {
-    fn close(&mut self, books: &Books, sections: &[usize]) -> Result<()> {
+    fn close(&mut self, sections: &[usize]) -> Result<()> {
         if sections.iter().any(|&at| !self.sections[at].is_paged && self.sections[at].size() > 0) {
             return Err(Error::not_supported(
                 "sleep needs virtual memory management, which vmm=off or the device rules out",
             ));
         }
         self.check_not_leased(sections)?;
-        self.withdraw_all(books.page, |heap| sections.contains(&heap.section))?;
+        self.withdraw_all(Terms::Pressed, |heap| sections.contains(&heap.section))?;
         sections.iter().for_each(|&at| self.set_asleep(at, true));
         Ok(())
     }
 
     /// Returns fences behind the sections' work, and whether some may be on a stream that cannot be fenced.
-    fn close_and_fence(&mut self, books: &Books, sections: &[usize]) -> Result<(Vec<Arc<Fence>>, bool)> {
-        self.close(books, sections)?;
+    fn close_and_fence(&mut self, sections: &[usize]) -> Result<(Vec<Arc<Fence>>, bool)> {
+        self.close(sections)?;
         let commons = sections.iter().flat_map(|&at| &self.sections[at].commons);
         let mut fences: Vec<_> = commons.flat_map(|commons| commons.all_obstacles(Reach::Done)).collect();
         let mut has_unknown_work = false;

@@ -109,7 +109,7 @@ impl Member {
 
     /// Finds it a rival if another thread has used it since `as_lender`, or is about to.
     pub(super) fn check_rival(&mut self) -> bool {
-        self.is_rival |= self.heap.is_pinned() || self.heap.revision() != self.revision_seen;
+        self.is_rival |= self.heap.is_anchored() || self.heap.revision() != self.revision_seen;
         self.is_rival
     }
 }
@@ -191,7 +191,7 @@ impl Directory {
         for at in (0..self.members.len()).rev() {
             let heap = self.members[at].heap;
             let mut state = heap.lock();
-            if !heap.is_pinned() && state.owns_nothing() && state.order.try_forget()? {
+            if !heap.is_anchored() && state.owns_nothing() && state.order.try_forget()? {
                 self.positions.remove(&(heap.section, self.members.swap_remove(at).tenant));
                 self.positions
                     .extend(self.members.get(at).map(|moved| ((moved.heap.section, moved.tenant), at)));

@@ -12,7 +12,7 @@ use crate::error::Result;
 impl Pool {
     /// From now on the tag's floor holds on this device.
     pub(crate) fn open_section(&self, tag: TagId) {
-        self.state.lock().section_for(self.books, tag);
+        self.state.lock().section_for(tag);
     }
 
     pub(crate) fn is_below_floor(&self, heap: &Heap) -> bool {
@@ -27,7 +27,7 @@ impl Pool {
         match self.books.ledger.floor() {
             0 => Ok(()),
             floor => {
-                let untagged = self.state.lock().section_for(self.books, TagId::NONE);
+                let untagged = self.state.lock().section_for(TagId::NONE);
                 self.fill(untagged, floor)
             }
         }

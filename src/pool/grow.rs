@@ -2,10 +2,10 @@
 
 use super::class::Class;
 use super::commons::Reach;
+use super::headroom::headroom;
 use super::miss::Miss;
 use super::plan::handles::Handles;
 use super::plan::{self, Offer};
-use super::state::headroom;
 use super::stitch::{self, Plan};
 use crate::books::ledger::{Growth, device_is_full, over_limit};
 use crate::device::Scope;
@@ -59,7 +59,7 @@ impl Miss<'_> {
         if self.has_room() {
             self.pool.budget.spend(offer.micros);
         }
-        self.pool.evict_views()?;
+        self.pool.views.evict(self.pool.source.pages_mut())?;
         if shortfall > 0 {
             let holes = self.pool.source.pages_mut().lowest_holes(shortfall)?;
             runs.extend(self.back(holes, reason)?);

@@ -8,9 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Pool;
 use super::class::Class;
 use super::commons::Reach;
+use super::handover::Terms;
 use super::miss::spin_for;
-use super::state::{State, Terms, headroom, idle_bytes};
+use super::plan;
+use super::state::State;
 use crate::books::Books;
+use crate::config;
 use crate::device::prices;
 use crate::error::Result;
 
@@ -33,7 +36,7 @@ impl Pool {
             return Ok(());
         }
         let (mut state, now) = (self.state.lock(), self.books.ledger.usage().allocs);
-        let outcome = if state.intrusion.may_retreat(now) { state.retreat(self.books, now) } else { Ok(()) };
+        let outcome = if state.intrusion.may_retreat(now) { state.retreat(now) } else { Ok(()) };
         state.watch_frees(now);
         self.is_in_headroom.store(state.intrusion.is_open(), Relaxed);
         outcome
@@ -41,11 +44,24 @@ impl Pool {
 }
 
 impl State {
-    fn retreat(&mut self, books: &Books, now: usize) -> Result<()> {
-        let floor = books.ledger.floor();
+    pub(super) fn enter_headroom(&mut self, now: usize, idle: usize) {
+        self.intrusion.enter(now, idle);
+        self.watch_frees(now);
+    }
+
+    /// Keeps the heaps' frees off the warm path for as long as the intrusion asks.
+    fn watch_frees(&mut self, now: usize) {
+        let is_wanted = self.intrusion.watches_frees(now);
+        if std::mem::replace(&mut self.are_frees_watched, is_wanted) != is_wanted {
+            self.heaps.members.iter().for_each(|member| member.heap.lock().watch_all_frees(is_wanted));
+        }
+    }
+
+    fn retreat(&mut self, now: usize) -> Result<()> {
+        let (books, floor) = (self.books, self.books.ledger.floor());
         let has_more = self.intrusion.note_idle(now, idle_bytes(books), books.page);
         if has_more {
-            self.withdraw_all_on(Terms::WithRoom, books.page, |_| true)?;
+            self.withdraw_all(Terms::WithRoom, |_| true)?;
         }
         let mut holders = self.holders_of_done_handles(floor)?;
         if holders.is_empty() && has_more {
@@ -79,6 +95,16 @@ impl State {
         }
         Ok(holders)
     }
+}
+
+/// The bytes that the cache leaves free on the device.
+pub(super) fn headroom(books: &Books) -> usize {
+    plan::headroom::bytes(config::current().headroom, books.device.total_memory())
+}
+
+/// What the built-in allocators hold beyond their live and pending blocks.
+pub(super) fn idle_bytes(books: &Books) -> usize {
+    books.ledger.idle().saturating_sub(books.ledger.pending.load(Relaxed))
 }
 
 /// What the device's free memory falls short of the headroom.

@@ -49,7 +49,7 @@ pub(crate) struct Heap {
     pub(super) counters: Counters,
     pub(crate) account: Option<&'static Account>,
     pub(crate) tag: TagId,
-    pins: AtomicU32,
+    anchors: AtomicU32,
     /// How many blocks have become free later than their frees.
     reclaims: AtomicU32,
     pub(super) section: usize,
@@ -58,7 +58,7 @@ pub(crate) struct Heap {
 }
 
 /// Keeps a heap from going to another stream, however empty it is.
-pub(crate) struct Pinned(&'static Heap);
+pub(crate) struct Anchor(&'static Heap);
 
 #[repr(C)]
 pub(super) struct HeapState {
@@ -99,7 +99,7 @@ impl Heap {
         let heap = HEAPS.push(|number| {
             let records = |class| Records::starting_at((class as u32) << CLASS_SHIFT);
             let arenas = Class::ALL.map(|class| Arena { records: records(class), index: Tlsf::default() });
-            let (stitched, counters, pins, reclaims) = Default::default();
+            let (stitched, counters, anchors, reclaims) = Default::default();
             let state = SpinLock::new(HeapState {
                 order,
                 emptied_below: 0,
@@ -113,7 +113,7 @@ impl Heap {
                 counters,
                 account,
                 tag,
-                pins,
+                anchors,
                 reclaims,
                 section,
                 books,
@@ -137,13 +137,13 @@ impl Heap {
     }
 
     /// Only under the pool's lock.
-    pub(super) fn pin(&'static self) -> Pinned {
-        self.pins.fetch_add(1, Relaxed);
-        Pinned(self)
+    pub(super) fn anchor(&'static self) -> Anchor {
+        self.anchors.fetch_add(1, Relaxed);
+        Anchor(self)
     }
 
-    pub(super) fn is_pinned(&self) -> bool {
-        self.pins.load(Relaxed) > 0
+    pub(super) fn is_anchored(&self) -> bool {
+        self.anchors.load(Relaxed) > 0
     }
 
     /// Rises whenever a block is taken or becomes free.
@@ -401,13 +401,13 @@ impl Counted for Heap {
     }
 }
 
-impl Pinned {
+impl Anchor {
     pub(super) fn get(&self) -> &'static Heap {
         self.0
     }
 }
 
-impl Deref for Pinned {
+impl Deref for Anchor {
     type Target = Heap;
 
     fn deref(&self) -> &Heap {
@@ -415,9 +415,9 @@ impl Deref for Pinned {
     }
 }
 
-impl Drop for Pinned {
+impl Drop for Anchor {
     fn drop(&mut self) {
-        self.0.pins.fetch_sub(1, Relaxed);
+        self.0.anchors.fetch_sub(1, Relaxed);
     }
 }
 

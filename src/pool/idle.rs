@@ -20,7 +20,7 @@ impl Pool {
         let awake = state.heaps.members.iter().filter(|member| !member.heap.is_asleep());
         let all = state.size().saturating_sub(awake.map(|member| member.heap.counters.live()).sum());
         let of_section = |at| {
-            let whole = Class::ALL.into_iter().map(|class| state.wholly_idle(at, class, self.books.page));
+            let whole = Class::ALL.into_iter().map(|class| state.wholly_idle(at, class));
             whole.sum::<usize>().min(state.sections[at].surplus())
         };
         let above_floor = state.size().saturating_sub(self.books.ledger.floor());
@@ -32,7 +32,7 @@ impl Pool {
 }
 
 impl State {
-    fn wholly_idle(&self, at: usize, class: Class, page: usize) -> usize {
+    fn wholly_idle(&self, at: usize, class: Class) -> usize {
         let (section, mut idle) = (&self.sections[at], RangeMap::default());
         section.commons[class as usize]
             .reachable(Reach::Any)
@@ -41,7 +41,7 @@ impl State {
         for member in self.heaps.members.iter().filter(|member| member.heap.section == at) {
             let mut heap = member.heap.lock();
             if !heap.order.is_kept_for_graphs() {
-                heap.index(class).free_ranges(page).for_each(|run| idle.insert(run, ()));
+                heap.index(class).free_ranges(self.books.page).for_each(|run| idle.insert(run, ()));
             }
         }
         let whole_bytes = |(run, ()): (_, &())| match self.source.pages.as_ref().filter(|_| section.is_paged)

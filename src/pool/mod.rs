@@ -14,6 +14,7 @@ mod directory;
 mod export;
 mod floor;
 mod grow;
+mod handover;
 mod headroom;
 mod heap;
 mod idle;
@@ -36,6 +37,7 @@ mod stitch;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod units;
 mod validity;
 mod views;
 
@@ -45,6 +47,7 @@ use std::sync::atomic::AtomicBool;
 use self::class::Class;
 pub(crate) use self::closing::{SleepWait, capturing};
 use self::commons::Reach;
+use self::handover::Terms;
 pub(crate) use self::heap::Heap;
 pub(crate) use self::plan::ageing::{Ageing, Idle};
 pub(crate) use self::recent::{recent_heap, recent_heap_on, remember_on};
@@ -52,7 +55,6 @@ pub(crate) use self::request::Request;
 pub(crate) use self::seat::{Claim, Passed, Seat};
 pub use self::sleep::Contents;
 pub(crate) use self::sleep::{Bedtime, Sleepers};
-use self::source::Source;
 pub(crate) use self::source::peers::of as peers_of;
 use self::state::State;
 use crate::books::object::Object;
@@ -74,11 +76,7 @@ pub(crate) struct Pool {
 
 impl Pool {
     fn new(books: &'static Books) -> Self {
-        Self {
-            books,
-            state: Mutex::new(State::new(Source::new(books))),
-            is_in_headroom: AtomicBool::new(false),
-        }
+        Self { books, state: Mutex::new(State::new(books)), is_in_headroom: AtomicBool::new(false) }
     }
 
     pub(crate) fn of(device: Device) -> &'static Self {
@@ -123,13 +121,13 @@ impl Pool {
     /// pages leave their heaps, where one more free would outdate the fence.
     pub(crate) fn fence_heaps(&self) -> Result<()> {
         let mut state = self.state.lock();
-        state.withdraw_all(self.books.page, |_| true)?;
+        state.withdraw_all(Terms::Pressed, |_| true)?;
         state.heaps.members.iter().try_for_each(|member| member.heap.lock().order.barrier().map(drop))
     }
 
     /// Lets all others have what these runtimes keep for their graphs, and says whether there was any.
     pub(crate) fn surrender_kept_caches(&self, runtimes: &[Runtime]) -> Result<bool> {
-        self.state.lock().withdraw_kept(self.books.page, runtimes)
+        self.state.lock().withdraw_kept(runtimes)
     }
 
     /// For a reset, which has destroyed them. They must hold no block.
@@ -152,7 +150,7 @@ impl Pool {
         let mut state = self.state.lock();
         state.budget.forget_peak();
         let mut released = state.source.pages.as_mut().map_or(Ok(0), |pages| pages.sweep())?;
-        state.withdraw_all(self.books.page, |_| true)?;
+        state.withdraw_all(Terms::Pressed, |_| true)?;
         drop(state);
         released += self.release_done(wanted.saturating_sub(released))?;
         if released < wanted && patience == Patience::Wait {

@@ -1,6 +1,6 @@
 //! An allocation on its way through the slow path.
 
-use super::heap::{Heap, HeapState, Pinned};
+use super::heap::{Anchor, Heap, HeapState};
 use super::seat::{Claim, Tenant};
 use crate::books::object::not_attached;
 use crate::error::Result;
@@ -11,7 +11,7 @@ pub(crate) struct Request {
     pub(super) claim: Claim,
     /// Positive and not above `MAX_LEN`.
     pub(crate) size: usize,
-    pub(super) _pinned: Pinned,
+    pub(super) _anchor: Anchor,
 }
 
 impl Request {

@@ -1,36 +1,39 @@
 //! What a caller can try for a request, from the gentlest on. None of it gives up other allocators' memory.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Pool;
 use super::class::Class;
 use super::commons::Reach;
-use super::heap::Pinned;
+use super::handover::Terms;
+use super::heap::{Anchor, Heap};
 use super::miss::Miss;
 use super::plan::Pressure;
 use super::request::Request;
 use super::seat::{Claim, Seat};
+use super::state::State;
 use super::steps::Outcome;
 use crate::books::blocks::Block;
 use crate::books::stock::Allocation;
 use crate::device::Address;
 use crate::error::{Result, is_refusal};
-use crate::order::{Urgency, whole_device};
+use crate::order::{Runtime, Urgency, whole_device};
 use crate::placement::ALIGNMENT;
 
 impl Pool {
-    pub(crate) fn heap_for(&self, seat: &Seat) -> Result<Pinned> {
-        self.state.lock().heap_for(self.books, seat)
+    pub(crate) fn heap_for(&self, seat: &Seat) -> Result<Anchor> {
+        self.state.lock().heap_for(seat)
     }
 
     pub(crate) fn request(&self, seat: &Seat, claim: Claim, size: usize) -> Result<Request> {
         let (mut state, is_contended) = self.state.lock_and_tell();
-        let pinned = state.heap_for(self.books, seat)?;
+        let anchor = state.heap_for(seat)?;
         if is_contended {
-            state.heaps.note_rival(pinned.section, seat.tenant);
+            state.heaps.note_rival(anchor.section, seat.tenant);
         }
-        seat.remember(claim, &pinned);
-        Ok(Request { heap: pinned.get(), claim, size, _pinned: pinned })
+        seat.remember(claim, &anchor);
+        Ok(Request { heap: anchor.get(), claim, size, _anchor: anchor })
     }
 
     /// Allocates exactly at `hint`, if that takes no waiting and no new memory.
@@ -118,5 +121,33 @@ impl Pool {
             segment = Some(Allocation::new(books, len)?);
             books.ledger.note_growth(reason, len);
         }
+    }
+}
+
+impl State {
+    fn heap_for(&mut self, seat: &Seat) -> Result<Anchor> {
+        let section = self.section_for(seat.tag);
+        if let Some(at) = self.heaps.position(section, seat.tenant) {
+            let heap = self.heaps.members[at].heap;
+            seat.promise.iter().for_each(|promise| heap.lock().order.promise = Some(Arc::clone(promise)));
+            return Ok(heap.anchor());
+        }
+        if self.heaps.is_due_for_sweep() {
+            self.sweep_heaps()?;
+        }
+        let heap = self.heaps.add(self.books, section, seat)?;
+        heap.counters.is_asleep.store(self.sections[section].is_asleep, Relaxed);
+        heap.lock().watch_all_frees(self.are_frees_watched);
+        let attached =
+            self.attached.get(&seat.tenant.stream).filter(|_| seat.tenant.runtime == Runtime::Program);
+        attached.inspect(|(object, promise)| heap.lock().order.attach(*object, promise));
+        Ok(heap.anchor())
+    }
+
+    /// Takes back the memory of streams that may be gone and hold no block, and then their heaps.
+    fn sweep_heaps(&mut self) -> Result<()> {
+        let is_left = |heap: &Heap| heap.counters.live() == 0 && !heap.lock().order.is_stream_lasting();
+        self.withdraw_all(Terms::Pressed, is_left)?;
+        self.heaps.sweep()
     }
 }

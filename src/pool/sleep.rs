@@ -53,7 +53,8 @@ pub(crate) struct Bedtime<'a> {
 
 /// A section, by its position and its tag.
 type Place = (usize, TagId);
-type Turn<'a> = (Place, MutexGuard<'a, Bed>);
+/// With its bed.
+type LockedSection<'a> = (Place, MutexGuard<'a, Bed>);
 
 impl Sleepers {
     pub(crate) fn include(self, tag: TagId) -> bool {
@@ -76,7 +77,7 @@ impl Pool {
         let is_chosen = matches!(bedtime.wait, SleepWait::SinceLeft(..));
         let beds =
             self.beds(|section| bedtime.sleepers.include(section.tag) && (section.is_paged || !is_chosen));
-        let (asleep, mut fresh): (Vec<Turn>, Vec<Turn>) =
+        let (asleep, mut fresh): (Vec<LockedSection>, Vec<LockedSection>) =
             beds.iter().map(|(place, bed)| (*place, bed.lock())).partition(|(_, bed)| bed.slumber.is_some());
         self.prepare(&mut fresh, bedtime).inspect_err(|_| self.open(&mut fresh))?;
         self.put_down(&asleep).and_then(|()| self.put_down(&fresh)).inspect_err(|_| {
@@ -90,9 +91,9 @@ impl Pool {
     /// No lock may be held.
     pub(crate) fn wake(&self, sleepers: Sleepers) -> Result<()> {
         let beds = self.beds(|section| sleepers.include(section.tag));
-        let turns = beds.iter().map(|(place, bed)| (*place, bed.lock()));
-        let mut asleep: Vec<Turn> = turns.filter(|(_, bed)| bed.slumber.is_some()).collect();
-        asleep.iter_mut().try_for_each(|turn| self.forget_freed(turn))?;
+        let sections = beds.iter().map(|(place, bed)| (*place, bed.lock()));
+        let mut asleep: Vec<LockedSection> = sections.filter(|(_, bed)| bed.slumber.is_some()).collect();
+        asleep.iter_mut().try_for_each(|section| self.forget_freed(section))?;
         self.check_room(layouts(&asleep).flat_map(|layout| &layout.homes).map(Range::len).sum())?;
         // The caller reports the failure that led here.
         self.bring_up(&mut asleep).inspect_err(|_| drop(self.put_down(&asleep)))
@@ -140,17 +141,17 @@ impl Pool {
     /// in use or fails is left for the next time. No lock may be held.
     pub(crate) fn forget_freed_sleepers(&self) {
         for (place, bed) in self.beds(|_| true) {
-            let Some(mut turn) = bed.try_lock().filter(|bed| bed.backup.is_some()).map(|bed| (place, bed))
+            let Some(mut section) = bed.try_lock().filter(|bed| bed.backup.is_some()).map(|bed| (place, bed))
             else {
                 continue;
             };
-            if turn.1.slumber.is_some() {
-                let _ = self.forget_freed(&mut turn);
-            } else if turn.1.edition == place.1.read_only_edition() {
+            if section.1.slumber.is_some() {
+                let _ = self.forget_freed(&mut section);
+            } else if section.1.edition == place.1.read_only_edition() {
                 let in_use = self.state.lock().ranges_in_use(place.0);
-                turn.1.backup.iter_mut().for_each(|backup| backup.keep_only(&in_use));
+                section.1.backup.iter_mut().for_each(|backup| backup.keep_only(&in_use));
             } else {
-                turn.1.backup = None;
+                section.1.backup = None;
             }
         }
     }
@@ -163,16 +164,20 @@ impl Pool {
     }
 
     /// Closes the sections, waits for their work, and saves their bytes.
-    fn prepare(&self, turns: &mut [Turn], Bedtime { sleepers, contents, wait }: Bedtime) -> Result<()> {
-        if turns.is_empty() {
+    fn prepare(
+        &self,
+        sections: &mut [LockedSection],
+        Bedtime { sleepers, contents, wait }: Bedtime,
+    ) -> Result<()> {
+        if sections.is_empty() {
             return Ok(());
         }
-        self.close(&Vec::from_iter(turns.iter().map(|((at, _), _)| *at)), wait)?;
-        for ((at, tag), bed) in turns {
+        self.close(&Vec::from_iter(sections.iter().map(|((at, _), _)| *at)), wait)?;
+        for ((at, tag), bed) in sections {
             let mut state = self.state.lock();
             state.shed_for_sleep(*at)?;
             let (layout, in_use) = (state.layout(*at), state.ranges_in_use(*at));
-            let slumber = state.slumber(self.books.device, *at, layout);
+            let slumber = state.slumber(*at, layout);
             drop(state);
             // Under any other sleep the model may be loading.
             let edition = tag.read_only_edition().filter(|_| matches!(sleepers, Sleepers::Model(_)));
@@ -199,8 +204,8 @@ impl Pool {
         Backup::save(self.books.device, ranges, |len| Piece::new(self.books.device, len))
     }
 
-    fn put_down(&self, turns: &[Turn]) -> Result<()> {
-        for (_, bed) in turns {
+    fn put_down(&self, sections: &[LockedSection]) -> Result<()> {
+        for (_, bed) in sections {
             bed.backup.iter().try_for_each(Backup::settle)?;
             if let (Some(slumber), Some(pages)) = (&bed.slumber, &mut self.state.lock().source.pages) {
                 pages.put_down(&slumber.layout)?;
@@ -210,12 +215,12 @@ impl Pool {
     }
 
     /// It first puts down what an earlier failure has left mapped.
-    fn forget_freed(&self, turn: &mut Turn) -> Result<()> {
-        self.put_down(std::slice::from_ref(turn))?;
-        let ((at, _), Bed { slumber: Some(slumber), backup, .. }) = (turn.0, &mut *turn.1) else {
+    fn forget_freed(&self, section: &mut LockedSection) -> Result<()> {
+        self.put_down(std::slice::from_ref(section))?;
+        let ((at, _), Bed { slumber: Some(slumber), backup, .. }) = (section.0, &mut *section.1) else {
             return Ok(());
         };
-        self.state.lock().forget_freed(self.books, at, slumber)?;
+        self.state.lock().forget_freed(at, slumber)?;
         backup.iter_mut().for_each(|backup| backup.keep_only(&slumber.layout.runs()));
         Ok(())
     }
@@ -229,9 +234,9 @@ impl Pool {
     }
 
     /// Each piece is mapped while the one before it is being copied, and others may allocate in between.
-    fn bring_up(&self, turns: &mut [Turn]) -> Result<()> {
+    fn bring_up(&self, sections: &mut [LockedSection]) -> Result<()> {
         let mut restored = Vec::new();
-        for ((_, tag), bed) in &*turns {
+        for ((_, tag), bed) in &*sections {
             for piece in bed.slumber.iter().flat_map(|slumber| pieces(&slumber.layout)) {
                 self.state.lock().source.pages_mut().bring_up(&piece)?;
                 if let Some(backup) = &bed.backup {
@@ -239,16 +244,16 @@ impl Pool {
                 }
             }
         }
-        turns.iter().flat_map(|(_, bed)| &bed.backup).try_for_each(Backup::settle)?;
+        sections.iter().flat_map(|(_, bed)| &bed.backup).try_for_each(Backup::settle)?;
         restored.into_iter().for_each(|(tag, bytes)| self.count(tag, |swaps| &swaps.restored_bytes, bytes));
-        self.count_once(turns, |swaps| &swaps.wakes);
-        self.open(turns);
+        self.count_once(sections, |swaps| &swaps.wakes);
+        self.open(sections);
         Ok(())
     }
 
     /// For sections that have all their memory and bytes.
-    fn open(&self, turns: &mut [Turn]) {
-        for ((at, tag), bed) in turns {
+    fn open(&self, sections: &mut [LockedSection]) {
+        for ((at, tag), bed) in sections {
             self.state.lock().set_asleep(*at, false);
             bed.slumber = None;
             if bed.edition.is_none() || bed.edition != tag.read_only_edition() {
@@ -263,11 +268,12 @@ impl Pool {
     }
 
     /// For the device and for each tag that has memory among the sections, however many of them it has.
-    fn count_once(&self, turns: &[Turn], figure: fn(&Swaps) -> &AtomicUsize) {
+    fn count_once(&self, sections: &[LockedSection], figure: fn(&Swaps) -> &AtomicUsize) {
         let accounts = &self.books.accounts;
-        let has_memory =
-            |turn: &&Turn| layouts(std::slice::from_ref(turn)).any(|layout| !layout.homes.is_empty());
-        let tags: Vec<_> = turns.iter().filter(has_memory).map(|((_, tag), _)| *tag).collect();
+        let has_memory = |section: &&LockedSection| {
+            layouts(std::slice::from_ref(section)).any(|layout| !layout.homes.is_empty())
+        };
+        let tags: Vec<_> = sections.iter().filter(has_memory).map(|((_, tag), _)| *tag).collect();
         let wholes: BTreeSet<_> = tags.iter().flat_map(|tag| tag.wholes()).collect();
         let of_tags = wholes.into_iter().filter_map(|whole| accounts.of(whole)).map(|account| &account.swaps);
         let all = of_tags.chain((!tags.is_empty()).then_some(&accounts.swaps));
@@ -275,8 +281,8 @@ impl Pool {
     }
 }
 
-fn layouts<'a>(turns: &'a [Turn]) -> impl Iterator<Item = &'a Layout> {
-    turns.iter().flat_map(|(_, bed)| &bed.slumber).map(|slumber| &slumber.layout)
+fn layouts<'a>(sections: &'a [LockedSection]) -> impl Iterator<Item = &'a Layout> {
+    sections.iter().flat_map(|(_, bed)| &bed.slumber).map(|slumber| &slumber.layout)
 }
 
 /// The homes in runs of about one part of a backup, and then the views of them.

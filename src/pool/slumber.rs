@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::class::Class;
 use super::commons::Reach;
+use super::handover::Terms;
 use super::heap::ViewUse;
 use super::section::Slumber;
 use super::source::pages::Layout;
 use super::state::State;
-use crate::books::Books;
-use crate::device::Device;
 use crate::device::sleepers::Notice;
 use crate::error::Result;
 use crate::placement::{Range, RangeMap};
@@ -50,9 +49,9 @@ impl State {
 
     /// Gives up the homes whose blocks were freed in their sleep, so that waking needs no memory for
     /// them. They are unmapped, and so have no work pending, whatever their fences say.
-    pub(super) fn forget_freed(&mut self, books: &Books, at: usize, slumber: &mut Slumber) -> Result<()> {
+    pub(super) fn forget_freed(&mut self, at: usize, slumber: &mut Slumber) -> Result<()> {
         self.as_if_awake(at, |state| {
-            state.withdraw_all(books.page, |heap| heap.section == at)?;
+            state.withdraw_all(Terms::Pressed, |heap| heap.section == at)?;
             let (Some(pages), section) = (&mut state.source.pages, &mut state.sections[at]) else {
                 return Ok(());
             };
@@ -73,20 +72,19 @@ impl State {
                 }
             }
             let (shown, views) = state.views.showing(&section.territory);
-            *slumber = state.slumber(books.device, at, (Layout { homes: kept, shown }, views));
+            *slumber = state.slumber(at, (Layout { homes: kept, shown }, views));
             Ok(())
         })
     }
 
-    pub(super) fn slumber(
-        &self,
-        device: Device,
-        at: usize,
-        (layout, _views): (Layout, Vec<ViewUse>),
-    ) -> Slumber {
+    pub(super) fn slumber(&self, at: usize, (layout, _views): (Layout, Vec<ViewUse>)) -> Slumber {
         let tag = self.sections[at].tag;
-        let _notice =
-            Notice::new(device, tag.described(), tag.sleeps_with().map(|model| model.0), layout.runs());
+        let _notice = Notice::new(
+            self.books.device,
+            tag.described(),
+            tag.sleeps_with().map(|model| model.0),
+            layout.runs(),
+        );
         Slumber { layout, _views, _notice }
     }
 

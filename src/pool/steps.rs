@@ -2,9 +2,10 @@
 
 use super::commons::Reach;
 use super::grow::ViewPlan;
+use super::handover::Terms;
+use super::headroom::{headroom, idle_bytes};
 use super::miss::{Miss, spin_for};
 use super::plan::{self, Facts, Pressure, Stage, Step};
-use super::state::{headroom, idle_bytes};
 use crate::books::blocks::{self, Block};
 use crate::books::ledger::Growth;
 use crate::config;
@@ -64,7 +65,7 @@ impl Miss<'_> {
     fn supply(&mut self) -> Result<Outcome> {
         self.is_emptied = self.request.lock_heap()?.take_emptied(&self.request.heap.counters);
         if self.is_emptied {
-            self.pool.withdraw_coarse(self.member, self.page)?;
+            self.pool.withdraw_coarse(self.member)?;
         } else if let Some(block) = self.place_in_heap()? {
             return Ok(Outcome::Placed(block));
         }
@@ -160,7 +161,7 @@ impl Miss<'_> {
             return Ok(());
         }
         for member in 0..self.pool.heaps.members.len() {
-            self.pool.withdraw(member, other, self.page)?;
+            self.pool.withdraw(member, other, Terms::Pressed)?;
         }
         let mut wanted = missing;
         for section in holders {

@@ -145,18 +145,13 @@ impl Views {
     }
 
     /// Closes the least recently used views beyond the allowance, and unmaps those closed earlier.
-    /// `fence` gives the fences behind some heaps' frees, if they can be had.
-    pub(super) fn evict(
-        &mut self,
-        pages: &mut Pages,
-        mut fence: impl FnMut(&[&Heap]) -> Result<Option<Vec<Arc<Fence>>>>,
-    ) -> Result<()> {
+    pub(super) fn evict(&mut self, pages: &mut Pages) -> Result<()> {
         let (mut count, mut bytes) = (0, 0);
         let is_unused = |view: &&mut View| Arc::strong_count(&view.blocks) == 1 && view.closing.is_none();
         for view in self.views.iter_mut().rev().filter(is_unused) {
             (count, bytes) = (count + 1, bytes + view.len);
             if count >= UNUSED_VIEWS || bytes > pages.addresses / 4 {
-                view.closing = fence(&view.heaps)?;
+                view.closing = fences_behind(&view.heaps)?;
             }
         }
         for view in &mut self.views {
@@ -204,4 +199,16 @@ impl View {
         }
         None
     }
+}
+
+/// Fences behind all that was freed in these heaps. A heap goes to another stream only when it is done.
+fn fences_behind(heaps: &[&Heap]) -> Result<Option<Vec<Arc<Fence>>>> {
+    let mut fences = Vec::new();
+    for heap in heaps {
+        let mut state = heap.lock();
+        let barrier = if state.order.is_kept_for_graphs() { None } else { state.order.barrier()? };
+        let Some(barrier) = barrier else { return Ok(None) };
+        fences.extend(barrier.ahead_of(None).cloned());
+    }
+    Ok(Some(fences))
 }

@@ -50,7 +50,7 @@ fn bind(stream: Stream, settings: &AttachSettings, tag: TagId) -> Result<()> {
         let descriptor = descriptor::create(BUILT_IN.into())?;
         let ended = attachments.end(raw).inspect_err(|_| descriptor::discard(descriptor))?;
         let object = heap.as_ref().map_or(object, |heap| object.with_heap(heap.number));
-        if let (Some(_pinned), Some(vouch)) = (heap, &vouch) {
+        if let (Some(_anchor), Some(vouch)) = (heap, &vouch) {
             Pool::of(stream.device).attach(object, &vouch.promise);
         }
 

@@ -94,8 +94,8 @@ pub(crate) fn abandon_captures(announcer: Runtime) -> Result<()> {
 /// Finishes the frees whose streams have caught up. A failure leaves them pending.
 pub(crate) fn run_due_frees(device: Device) {
     run_delayed_frees();
-    let _ = DeviceMemory::of(device).finish_due();
-    finish_frees(device);
+    let memory = DeviceMemory::of(device);
+    let _ = memory.finish_due().and_then(|_| memory.pool.leave_headroom());
 }
 
 /// Likewise for the pools' blocks alone.

@@ -12,6 +12,7 @@ mod attachment;
 mod caches;
 mod callbacks;
 mod control;
+mod explanation;
 mod frees;
 mod idle;
 mod memory;
@@ -19,6 +20,7 @@ pub(crate) mod models;
 mod neighbours;
 mod pinned;
 mod pooled;
+mod pressure;
 mod relief;
 mod request;
 mod reset;
@@ -42,6 +44,7 @@ pub(crate) use self::frees::{free, note_failed_free, record_stream, try_free};
 pub use self::models::wake;
 pub(crate) use self::models::{sleep, with_room_outside};
 pub(crate) use self::pinned::lend_pinned;
+pub use self::pressure::{PressureCallback, Shortage, add_pressure_callback, remove_pressure_callback};
 pub(crate) use self::relief::{retry_after, wait_for_all_releases};
 pub(crate) use self::request::{
     allocate_in_graph, allocate_or_fall_back, allocate_unattached, reuses_memory,
@@ -49,6 +52,5 @@ pub(crate) use self::request::{
 pub(crate) use self::reset::notice_reset;
 pub use self::settings::{configure, configure_tag};
 pub(crate) use self::shared::{join_group, with_room_for_shared};
-pub use self::shortage::{PressureCallback, Shortage, add_pressure_callback, remove_pressure_callback};
 pub(crate) use self::startup::note_use;
 pub(crate) use self::user::{allocate_users, free_users};

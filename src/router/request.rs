@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::attachment::{self, Terms};
+use super::explanation::explain;
 use super::memory::DeviceMemory;
 use super::reset::notice_reset;
 use super::{caches, pinned, pooled, relief, shortage, startup, watchers};
@@ -270,7 +271,7 @@ fn checked(stream: Stream, tag: TagId, size: usize, allocate: impl Fn() -> Resul
     }
     let memory = DeviceMemory::of(stream.device);
     if size > MAX_LEN {
-        return Err(shortage::explain(memory, tag, size, Error::out_of_memory("no device is that large")));
+        return Err(explain(memory, tag, size, Error::out_of_memory("no device is that large")));
     }
     watchers::report_use();
     startup::start(memory)?;

@@ -12,7 +12,9 @@ use crate::config;
 use crate::device::{self, Device};
 use crate::error::Result;
 use crate::order::release::{self, Kind};
-use crate::order::{Fence, Pending, Promise, Runtime, Stamp, graphs, known_work, runtime_streams, whole_device};
+use crate::order::{
+    Fence, Pending, Promise, Runtime, Stamp, graphs, known_work, runtime_streams, whole_device,
+};
 use crate::placement::Range;
 use crate::pool::plan::ageing::{Ageing, Idle};
 use crate::process::PerProcess;

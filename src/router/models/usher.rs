@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::order::this_thread;
 use crate::pool::Sleepers;
 use crate::router::memory::DeviceMemory;
-use crate::router::neighbours::{self, Errand};
+use crate::router::neighbours::{Errand, Need};
 use crate::router::shortage;
 
 /// A capture that lasts longer than this is probably waiting for the caller.
@@ -28,7 +28,7 @@ struct Wish {
 }
 
 /// What a wish lacks on one device.
-struct Need {
+struct Demand {
     memory: &'static DeviceMemory,
     size: usize,
     is_passing: bool,
@@ -78,11 +78,11 @@ fn step() -> bool {
     let mut unmet = Vec::new();
     for wish in wishes {
         match serve(wish) {
-            Ok(Some(need)) => unmet.push((wish, need)),
+            Ok(Some(demand)) => unmet.push((wish, demand)),
             outcome => return settle(wish, outcome.map(drop)),
         }
     }
-    let outlooks: Vec<_> = unmet.iter().map(|(_, need)| outlook(need.memory)).collect();
+    let outlooks: Vec<_> = unmet.iter().map(|(_, demand)| outlook(demand.memory)).collect();
     let mut roster = roster::lock();
     if unmet.iter().any(|(wish, _)| wish.caller.is_some()) {
         roster.note_hold_up();
@@ -91,9 +91,9 @@ fn step() -> bool {
         return true;
     }
     let is_brief = roster.hold_up.is_none_or(|(since, _)| since.elapsed() < LONGEST_CAPTURE);
-    let has_hope = |((wish, need), outlook): (&(Wish, Need), &Result<Outlook>)| {
-        (need.is_passing && is_brief && wish.caller.is_some())
-            || outlook.as_ref().is_ok_and(|outlook| outlook.has_hope(&roster, need.size, &[wish.model]))
+    let has_hope = |((wish, demand), outlook): (&(Wish, Demand), &Result<Outlook>)| {
+        (demand.is_passing && is_brief && wish.caller.is_some())
+            || outlook.as_ref().is_ok_and(|outlook| outlook.has_hope(&roster, demand.size, &[wish.model]))
     };
     let (is_hopeless, is_unchanged) = (
         !unmet.iter().zip(&outlooks).any(has_hope),
@@ -102,10 +102,10 @@ fn step() -> bool {
     if !is_unchanged {
         return true;
     }
-    if let Some((wish, need)) = unmet.last().filter(|_| is_hopeless) {
+    if let Some((wish, demand)) = unmet.last().filter(|_| is_hopeless) {
         let obstacle = roster.obstacle_to(wish);
         drop(roster);
-        return settle(*wish, wish.caller.map_or(Ok(()), |_| last_resort(wish.model, need, &obstacle)));
+        return settle(*wish, wish.caller.map_or(Ok(()), |_| last_resort(wish.model, demand, &obstacle)));
     }
     // The end of a stay calls it back for the prefetches.
     if roster.queue.is_empty() && roster.hungry.is_empty() {
@@ -124,7 +124,7 @@ fn step() -> bool {
 }
 
 /// Wakes the model on each device, or says what is lacking.
-fn serve(Wish { model, caller }: Wish) -> Result<Option<Need>> {
+fn serve(Wish { model, caller }: Wish) -> Result<Option<Demand>> {
     let roster = swap::lock_between_swaps(|tag, _| tag == model);
     let (devices, margin) =
         roster.models.get(&model).map(|own| (own.asleep_on.clone(), own.margin)).unwrap_or_default();
@@ -135,21 +135,21 @@ fn serve(Wish { model, caller }: Wish) -> Result<Option<Need>> {
             // Its callers would only run short inside, where fewer can give way.
             let (outlook, roster, size) = (outlook(memory)?, roster::lock(), size + margin);
             if outlook.shortfall(&roster, size, &[model]) > 0 && outlook.has_hope(&roster, size, &[model]) {
-                return Ok(Some(Need { memory, size, is_passing: false }));
+                return Ok(Some(Demand { memory, size, is_passing: false }));
             }
         }
-        let errand = Errand::new(memory, neighbours::Need::Own(size));
+        let errand = Errand::new(memory, Need::Own(size));
         if let Err(lack) =
             evicting(memory, size, model, || errand.attempt(&|| waking::wake_model(memory, model)))?
         {
-            return Ok(Some(Need { memory, size, is_passing: lack.is_passing }));
+            return Ok(Some(Demand { memory, size, is_passing: lack.is_passing }));
         }
     }
     Ok(None)
 }
 
 /// Asks the program for memory, as any request does before it fails.
-fn last_resort(model: TagId, &Need { memory, .. }: &Need, obstacle: &str) -> Result<()> {
+fn last_resort(model: TagId, &Demand { memory, .. }: &Demand, obstacle: &str) -> Result<()> {
     shortage::overcome_to_wake(memory, Some(model), || waking::wake_model(memory, model))
         .map_err(|error| Error::new(error.code(), format!("{obstacle}{error}")))
 }
