@@ -159,6 +159,11 @@ impl Fence {
         matches!(&self.real().proof, Proof::StandIn { real, is_device_wide: true } if real.get().is_none())
     }
 
+    /// The stream whose capture or graph keeps it from being awaited, if that is so.
+    pub(crate) fn held_by_graph_of(&self) -> Option<Stream> {
+        (!self.can_be_awaited() && !self.needs_the_device()).then(|| self.real().stream)
+    }
+
     pub(crate) fn is_done(&self) -> Result<bool> {
         let real = self.real();
         if let Proof::Event(event) = real.proof

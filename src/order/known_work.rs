@@ -39,6 +39,10 @@ impl KnownWork {
         Ok(Some(work))
     }
 
+    pub(crate) fn includes(&self, stream: Stream) -> bool {
+        self.fenced.iter().any(|promise| promise.stream == stream)
+    }
+
     /// Those of the streams that can reach the device's memory.
     pub(crate) fn fences_near(&self, device: Device) -> impl Iterator<Item = &Arc<Fence>> {
         self.fences.iter().filter(move |fence| fence.stream().device.is_host() == device.is_host())

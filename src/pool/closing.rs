@@ -11,7 +11,7 @@ use crate::books::tag::TagId;
 use crate::books::{Books, Deferred};
 use crate::device::{self, Device};
 use crate::error::{Error, Result};
-use crate::order::{Fence, KnownWork, Runtime, graphs, runtime_streams, uses, whole_device};
+use crate::order::{Fence, KnownWork, Runtime, Stream, graphs, runtime_streams, uses, whole_device};
 
 /// The work that a sleep waits for.
 #[derive(Clone, Copy)]
@@ -34,11 +34,7 @@ impl Pool {
             _ => self.close_after_all(sections, matches!(wait, SleepWait::AllStreams))?,
         };
         graphs::advance(self.books.device)?;
-        // What only a graph holds has no work but that graph's launches, which are a model's own work.
-        let is_left = matches!(wait, SleepWait::SinceLeft(..));
-        let is_open =
-            |fence: &&Arc<Fence>| if is_left { fence.needs_the_device() } else { !fence.can_be_awaited() };
-        for held in fences.iter().filter(is_open).map(|fence| fence.stream().device) {
+        for held in fences.iter().filter(|fence| !fence.can_be_awaited()).map(|fence| fence.stream().device) {
             if !devices.iter().any(|&known| device::same(known, held)) {
                 devices.push(held);
             }
@@ -82,10 +78,15 @@ impl Pool {
             streams.extend(members.into_iter().map(Some));
             fences.extend(others);
         }
-        for stream in streams {
+        for stream in &streams {
             fences.extend(work.lacking(device, stream.as_ref())?.ok_or_else(capturing)?);
         }
-        fences.extend(self.work_of_other_streams(sections)?);
+        // A graph's launches are the model's own work, so only what its stream had before the capture is left.
+        let is_covered = |held: Stream| {
+            work.includes(held) || streams.iter().flatten().any(|promise| promise.stream == held)
+        };
+        let others = self.work_of_other_streams(sections)?;
+        fences.extend(others.into_iter().filter(|fence| !fence.held_by_graph_of().is_some_and(is_covered)));
         Ok(fences)
     }
 

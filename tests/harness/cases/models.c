@@ -113,6 +113,28 @@ TEST_WITH(a_sleep_comes_after_the_work_that_was_given_inside, .config = ROOM_FOR
     serve(a, stream);
 }
 
+static const char *const captured[] = {"recorded", "freed", NULL};
+
+/* No event can be put behind the work that such a stream had before its capture. */
+TEST_WITH(a_model_stays_awake_while_an_unknown_stream_that_used_it_is_captured, .only = ON_FAKE,
+          .config = ROOM_FOR_ONE, .variants = captured) {
+    useCudaDevice(0);
+    aclrtStream stream = attachedStream(NULL), reader = newStream();
+    Model a = loadModel("a", stream);
+    finish(stream);
+    enter(a);
+    OK(aclallocRecordStream(a.weights, reader));
+    PendingRead read = holdRead(a.weights, MODEL_SIZE, reader, holdStream);
+    leave(a);
+    CUgraph graph;
+    void *refused;
+    OK(CU(cuStreamBeginCapture_v2)(reader, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    if (testVariant() == captured[1]) OK(aclallocFree(a.weights, reader));
+    FAILS(aclallocMalloc(&refused, MODEL_SIZE, stream), ACL_ERROR_RT_MEMORY_ALLOCATION, "cannot sleep");
+    OK(CU(cuStreamEndCapture)(reader, &graph));
+    CHECK_READ_OLD_BYTES(read);
+}
+
 TEST_WITH(a_sleep_waits_for_no_later_work, .only = ON_HOST | ON_FAKE, .config = ROOM_FOR_TWO) {
     aclrtStream shared = attachedStream(NULL), other = attachedStream(NULL);
     Model a = loadModel("a", shared), b = loadModel("b", shared);
