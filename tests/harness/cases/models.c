@@ -170,6 +170,27 @@ TEST_WITH(a_models_graphs_sleep_with_it_and_a_capture_makes_room, FOR_EACH_CAPTU
     CHECK_HOST_BYTES(result, MODEL_SIZE, 'a');
 }
 
+TEST_WITH(a_read_only_model_keeps_what_its_graph_has_written, FOR_EACH_CAPTURE) {
+    aclrtStream stream = capturableStream("");
+    void *input = allocate(KiB, stream);
+    OK(aclallocConfigureTag("a", "read_only=on"));
+    Model a = loadModel("a", stream);
+    enter(a);
+    beginCapture(stream, 1, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    void *output = allocate(KiB, stream);
+    queueCopy(output, input, KiB, stream);
+    Graph graph = endCapture(stream, 1);
+    for (int byte = 1; byte <= 2; byte++) {
+        fill(input, KiB, byte, stream);
+        replay(graph, stream);
+        leave(a);
+        OK(aclallocSleep(0, "a", ACLALLOC_SLEEP_KEEP));
+        enter(a);
+        CHECK_BYTES(output, KiB, byte, stream);
+    }
+    CHECK_LE(tagStatistic("a", "saved_bytes"), MODEL_SIZE + 2 * GRANULE);
+}
+
 TEST_WITH(later_swaps_pin_nothing_and_a_read_only_model_is_saved_once, .config = ROOM_FOR_ONE) {
     aclrtStream stream = attachedStream(NULL);
     OK(aclallocConfigureTag("fixed", "read_only=on"));
