@@ -371,6 +371,14 @@ typedef enum aclrtMemAccessFlags {
 } aclrtMemAccessFlags;
 
 /**
+ * The form of a shareable handle: a uint64_t, or an aclrtMemFabricHandle.
+ */
+typedef enum aclrtMemSharedHandleType {
+  ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT = 1,
+  ACL_MEM_SHARE_HANDLE_TYPE_FABRIC = 2,
+} aclrtMemSharedHandleType;
+
+/**
  * Whether a stream's work has ended.
  */
 typedef enum aclrtStreamStatus {
@@ -498,11 +506,6 @@ typedef struct aclrtMemAccessDesc {
 } aclrtMemAccessDesc;
 
 /**
- * The form of a shareable handle: a uint64_t, or an aclrtMemFabricHandle.
- */
-typedef uint32_t aclrtMemSharedHandleType;
-
-/**
  * Host code that a stream runs in its turn.
  */
 typedef void (*aclrtHostFunc)(void *args);
@@ -524,10 +527,6 @@ typedef struct aclrtStreamConfigHandle {
   size_t flag;
   uint32_t priority;
 } aclrtStreamConfigHandle;
-
-#define ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT 1
-
-#define ACL_MEM_SHARE_HANDLE_TYPE_FABRIC 2
 
 #ifdef __cplusplus
 extern "C" {
@@ -1105,7 +1104,7 @@ aclError aclrtMemExportToShareableHandle(aclrtDrvMemHandle handle,
  */
 aclError aclrtMemExportToShareableHandleV2(aclrtDrvMemHandle handle,
                                            uint64_t flags,
-                                           aclrtMemSharedHandleType shareType,
+                                           enum aclrtMemSharedHandleType shareType,
                                            void *shareableHandle);
 
 /**
@@ -1117,7 +1116,7 @@ aclError aclrtMemSetPidToShareableHandle(uint64_t shareableHandle, int32_t *pid,
  * As aclrtMemSetPidToShareableHandle, for the form that `shareType` names.
  */
 aclError aclrtMemSetPidToShareableHandleV2(void *shareableHandle,
-                                           aclrtMemSharedHandleType shareType,
+                                           enum aclrtMemSharedHandleType shareType,
                                            int32_t *pid,
                                            size_t pidNum);
 
@@ -1134,7 +1133,7 @@ aclError aclrtMemImportFromShareableHandle(uint64_t shareableHandle,
  * be 0.
  */
 aclError aclrtMemImportFromShareableHandleV2(void *shareableHandle,
-                                             aclrtMemSharedHandleType shareType,
+                                             enum aclrtMemSharedHandleType shareType,
                                              uint64_t flags,
                                              aclrtDrvMemHandle *handle);
 

@@ -11,7 +11,7 @@ use super::dispatch;
 use super::host_function::release_outside;
 use super::{Device, Stream};
 use crate::cann::lifetime::Lifetime;
-use crate::cann::{log_failed_release, memory};
+use crate::cann::log_failed_release;
 use crate::device::Address;
 use crate::error::Result;
 use crate::order::Runtime;
@@ -40,8 +40,7 @@ impl Stream {
     pub fn allocate(&self, size: usize) -> Result<Block> {
         self.live()?;
         let address = dispatch::allocate(size, self.place())?;
-        let may_be_destroyed = address != 0 && !dispatch::outlasts_resets(address);
-        let lifetime = may_be_destroyed.then(|| memory::lifetime_of(self.device().0, address)).flatten();
+        let lifetime = dispatch::lifetime_of(self.device().0, address, size);
         Ok(Block { address, size, stream: self.clone(), lifetime, recorded: Mutex::default() })
     }
 }

@@ -7,7 +7,7 @@ use super::host_function::check_outside;
 use super::{Allocator, Device};
 use crate::api::dispatch;
 use crate::cann::lifetime::Lifetime;
-use crate::cann::{log_failed_release, memory};
+use crate::cann::log_failed_release;
 use crate::device::{self, Address, Task};
 use crate::error::{Error, Result};
 use crate::order::release::{self, Kind};
@@ -34,7 +34,7 @@ pub(super) struct Memory {
 
 impl Memory {
     fn new(device: Device, address: Address, size: usize, source: Source) -> Self {
-        let lifetime = (size > 0).then(|| memory::lifetime_of(device.0, address)).flatten();
+        let lifetime = dispatch::lifetime_of(device.0, address, size);
         Self { device, source, lifetime, accesses: Mutex::default() }
     }
 

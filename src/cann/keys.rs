@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::lifetime::Lifetime;
+use super::memory::{self, Space};
+use super::peers;
 use super::pending::{PendingWork, wait_for_work_around};
-use super::{memory, peers};
 use crate::common::text::quoted;
 use crate::device::{self, Address, Device, Residence};
 use crate::error::{Error, Result};
@@ -22,18 +24,25 @@ enum Side {
     /// The offer ends when the allocation, which starts at `base`, is freed.
     Exported {
         base: Address,
-        address: Address,
         offer: Option<Offer>,
     },
-    Imported {
-        device: Device,
-        window: Window,
-    },
+    Imported(Window),
 }
 
-/// The side stays until each export and import of the key has been closed.
+/// Where a key's bytes are in this process.
+#[derive(Clone)]
+struct Reach {
+    address: Address,
+    /// Of the device that has allocated or mapped them here.
+    lifetime: Lifetime,
+    /// The stable id of the exporter's device.
+    home: String,
+}
+
+/// It stays until each export and import of the key has been closed.
 struct Open {
     side: Side,
+    reach: Reach,
     count: usize,
 }
 
@@ -66,9 +75,10 @@ pub(crate) fn export(bytes: Range<Address>, admission: Admission) -> Result<Stri
     };
     wait_before_export(device)?;
     let parcel = Parcel::of_allocation(device, address, size)?;
+    let reach = Reach { address, lifetime: Lifetime::begin(device), home: parcel.contents.device.clone() };
     let offer = Offer::new(Purpose::Buffer, admission, move |_| parcel.try_clone())?;
-    let (token, side) = (offer.token, Side::Exported { base: whole.start, address, offer: Some(offer) });
-    KEYS.get().lock().insert(token, Open { side, count: 1 });
+    let (token, side) = (offer.token, Side::Exported { base: whole.start, offer: Some(offer) });
+    KEYS.get().lock().insert(token, Open { side, reach, count: 1 });
     Ok(format!("{KEY_START}{token:0TOKEN_DIGITS$x}"))
 }
 
@@ -78,35 +88,48 @@ pub(crate) fn admit(key: &str, pids: &[i32]) -> Result<()> {
 
 /// A key that this process has open already gives the same address.
 pub(crate) fn import(device: Device, key: &str, enables_peer_access: bool) -> Result<Address> {
-    let token = token_of(key)?;
-    if let Some(address) = KEYS.get().lock().get_mut(&token).and_then(Open::again) {
-        return Ok(address);
+    let reach = open(device, token_of(key)?)?;
+    if enables_peer_access {
+        enable_peer_access(device, &reach).inspect_err(|_| drop(close(key)))?;
+    }
+    Ok(reach.address)
+}
+
+fn open(device: Device, token: u64) -> Result<Reach> {
+    if let Some(reach) = KEYS.get().lock().get_mut(&token).and_then(Open::again) {
+        return Ok(reach);
     }
     let (window, home) = Window::receive(device, token, Purpose::Buffer)?;
-    for ordinal in
-        (0..device::count()? as i32).filter(|&other| enables_peer_access && other != device.ordinal())
-    {
+    let reach = Reach { address: window.bytes().start, lifetime: Lifetime::begin(device), home };
+    let mut keys = KEYS.get().lock();
+    // Another thread may have been quicker.
+    if let Some(reach) = keys.get_mut(&token).and_then(Open::again) {
+        return Ok(reach);
+    }
+    // The imports that a reset has ended can still be closed.
+    let count = 1 + keys.get(&token).map_or(0, |ended| ended.count);
+    keys.insert(token, Open { side: Side::Imported(window), reach: reach.clone(), count });
+    Ok(reach)
+}
+
+fn enable_peer_access(user: Device, reach: &Reach) -> Result<()> {
+    for ordinal in (0..device::count()? as i32).filter(|&other| other != user.ordinal()) {
         let owner = device::get(ordinal)?;
-        if owner.stable_id()? == home {
-            peers::set_access(device, owner, true)?;
+        if device::same(owner, reach.lifetime.device) || owner.stable_id()? == reach.home {
+            peers::set_access(user, owner, true)?;
         }
     }
-    let (address, mut keys) = (window.bytes().start, KEYS.get().lock());
-    // Another thread may have been quicker.
-    Ok(keys.get_mut(&token).and_then(Open::again).unwrap_or_else(|| {
-        keys.insert(token, Open { side: Side::Imported { device, window }, count: 1 });
-        address
-    }))
+    Ok(())
 }
 
 impl Open {
-    fn again(&mut self) -> Option<Address> {
-        let address = match &self.side {
-            Side::Exported { address, offer, .. } => offer.as_ref().map(|_| *address)?,
-            Side::Imported { window, .. } => window.bytes().start,
-        };
+    /// Counts another import, unless the memory is gone.
+    fn again(&mut self) -> Option<Reach> {
+        if matches!(self.side, Side::Exported { offer: None, .. }) || self.reach.lifetime.is_over() {
+            return None;
+        }
         self.count += 1;
-        Some(address)
+        Some(self.reach.clone())
     }
 }
 
@@ -114,7 +137,7 @@ impl Open {
 pub(crate) fn close(key: &str) -> Result<()> {
     let token = token_of(key)?;
     let importer = match KEYS.get().lock().get(&token) {
-        Some(&Open { side: Side::Imported { device, .. }, count: 1 }) => Some(device),
+        Some(Open { side: Side::Imported(_), reach, count: 1 }) => Some(reach.lifetime.device),
         _ => None,
     };
     importer.map_or(Ok(()), |device| wait_for_work_around(device, &[]))?;
@@ -124,19 +147,24 @@ pub(crate) fn close(key: &str) -> Result<()> {
     open.count -= 1;
     let closed = if open.count == 0 { keys.remove(&token) } else { None };
     drop(keys);
-    if let Some(Open { side: Side::Imported { window, .. }, .. }) = closed {
+    if let Some(Open { side: Side::Imported(window), .. }) = closed {
         window.close();
     }
     Ok(())
 }
 
-/// Ends the offers of an allocation that is about to be freed. Their keys can still be closed.
-pub(crate) fn withdraw(freed: Address) {
-    for open in KEYS.get().lock().values_mut() {
-        if let Side::Exported { base, offer, .. } = &mut open.side
-            && *base == freed
-        {
+/// Frees an allocation by `free`, and ends its offers if that succeeds. Their keys can still be closed.
+pub(crate) fn free_with(freed: Address, free: fn(Address, Space) -> Result<()>) -> Result<()> {
+    // Found first, since another thread may get the address and export it as soon as it is free.
+    let is_of_it =
+        |open: &Open| matches!(open.side, Side::Exported { base, offer: Some(_) } if base == freed);
+    let tokens: Vec<_> =
+        KEYS.get().lock().iter().filter_map(|(&token, open)| is_of_it(open).then_some(token)).collect();
+    free(freed, Space::Device)?;
+    for token in tokens {
+        if let Some(Open { side: Side::Exported { offer, .. }, .. }) = KEYS.get().lock().get_mut(&token) {
             *offer = None;
         }
     }
+    Ok(())
 }

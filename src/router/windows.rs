@@ -20,15 +20,16 @@ use crate::pool;
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 
-/// By the bytes that the program was given. A legacy handle that is opened twice gives the same ones.
+/// By the whole of each window. A legacy handle that is opened twice gives the same one.
 static OPEN: PerProcess<Mutex<Ranges<Rights>>> = PerProcess::new(Mutex::default);
 
 #[derive(Clone)]
 struct Rights {
     device: Device,
     access: Access,
-    /// `None` for an allocation, whose access is the driver's business.
-    pages: Option<Range>,
+    /// All that the program was given.
+    bytes: Range,
+    memory: Memory,
     peers: Vec<i32>,
     windows: usize,
 }
@@ -38,12 +39,18 @@ impl Rights {
         [Ok(self.device)].into_iter().chain(self.peers.iter().map(|&peer| device::get(peer)))
     }
 
-    fn apply(&self) -> Result<()> {
-        let Some(pages) = &self.pages else { return Ok(()) };
-        self.users().try_for_each(|user| user?.set_access(pages.start, pages.len(), self.access))
+    /// An allocation's access is the driver's business.
+    fn apply(&self, whole: &Range) -> Result<()> {
+        let Memory::Pages(_) = self.memory else { return Ok(()) };
+        self.users().try_for_each(|user| user?.set_access(whole.start, whole.len(), self.access))
+    }
+
+    fn was_reset(&self) -> bool {
+        matches!(self.memory, Memory::Legacy(life) if life != self.device.life())
     }
 }
 
+#[derive(Clone, Copy)]
 enum Memory {
     /// With the bytes that are mapped so far.
     Pages(usize),
@@ -125,15 +132,20 @@ impl Window {
     /// Makes a window that is all mapped usable. `bytes` are the offsets of those that are the program's.
     pub(crate) fn open(&mut self, bytes: Range, access: Access) -> Result<()> {
         let (device, mut open) = (self.device, OPEN.get().lock());
-        let bytes = self.whole.start + bytes.start..self.whole.start + bytes.end;
-        let pages = matches!(self.memory, Memory::Pages(_)).then(|| self.whole.clone());
-        let (end, others) =
-            open.starting_at(bytes.start).map_or((0, 0), |(known, rights)| (known.end, rights.windows));
-        let rights =
-            Rights { device, access, pages, peers: pool::peers_of(device, &[])?, windows: others + 1 };
-        rights.apply()?;
-        open.insert(bytes.start..bytes.end.max(end), rights);
-        self.bytes = bytes;
+        let own = self.whole.start + bytes.start..self.whole.start + bytes.end;
+        let known = open.starting_at(self.whole.start).map(|(_, known)| known);
+        let earlier = known.filter(|known| !known.was_reset()).map_or(&own, |known| &known.bytes);
+        let rights = Rights {
+            device,
+            access,
+            bytes: own.start.min(earlier.start)..own.end.max(earlier.end),
+            memory: self.memory,
+            peers: pool::peers_of(device, &[])?,
+            windows: known.map_or(0, |known| known.windows) + 1,
+        };
+        rights.apply(&self.whole)?;
+        open.insert(self.whole.clone(), rights);
+        self.bytes = own;
         Ok(())
     }
 
@@ -151,15 +163,15 @@ impl Window {
             }
         }
         let mut open = OPEN.get().lock();
-        let Some((bytes, before)) = open.starting_at(self.bytes.start) else { return Ok(()) };
+        let Some((whole, before)) = open.starting_at(self.whole.start) else { return Ok(()) };
         let after = Rights { access: Access::Read, ..before.clone() };
-        after.apply().or_else(|error| before.apply().and(Err(error)))?;
-        open.insert(bytes, after);
+        after.apply(&whole).or_else(|error| before.apply(&whole).and(Err(error)))?;
+        open.insert(whole, after);
         Ok(())
     }
 
     fn users(&self) -> Vec<Device> {
-        let rights = OPEN.get().lock().starting_at(self.bytes.start).map(|(_, rights)| rights.clone());
+        let rights = OPEN.get().lock().starting_at(self.whole.start).map(|(_, rights)| rights.clone());
         rights.iter().flat_map(Rights::users).flatten().collect()
     }
 
@@ -177,9 +189,11 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         let mut open = OPEN.get().lock();
-        if let Some((bytes, rights)) = open.remove(self.bytes.start).filter(|(_, rights)| rights.windows > 1)
+        if !self.bytes.is_empty()
+            && let Some((whole, rights)) = open.remove(self.whole.start)
+            && rights.windows > 1
         {
-            open.insert(bytes, Rights { windows: rights.windows - 1, ..rights });
+            open.insert(whole, Rights { windows: rights.windows - 1, ..rights });
         }
         drop(open);
         let (device, Range { start, end }) = (self.device, self.whole.clone());
@@ -216,18 +230,21 @@ pub(crate) fn check_back_end(device: Device, contents: &Contents) -> Result<()> 
 
 /// The program's bytes of the window that holds `address`, with its device and what may be done with them.
 pub(crate) fn window_around(address: Address) -> Option<(Range, Device, Access)> {
-    OPEN.get().lock().holding(address).map(|(bytes, rights)| (bytes, rights.device, rights.access))
+    let open = OPEN.get().lock();
+    let (_, rights) = open.holding(address)?;
+    (rights.bytes.contains(&address) && !rights.was_reset())
+        .then(|| (rights.bytes.clone(), rights.device, rights.access))
 }
 
 /// Opens all windows to the devices that have become peers.
 pub(super) fn open_to_peers() -> Result<()> {
     let mut open = OPEN.get().lock();
-    let all: Vec<_> = open.starting_in(..).map(|(bytes, rights)| (bytes, rights.clone())).collect();
-    for (bytes, before) in all {
+    let all: Vec<_> = open.starting_in(..).map(|(whole, rights)| (whole, rights.clone())).collect();
+    for (whole, before) in all {
         let after = Rights { peers: pool::peers_of(before.device, &before.peers)?, ..before.clone() };
         if after.peers != before.peers {
-            after.apply()?;
-            open.insert(bytes, after);
+            after.apply(&whole)?;
+            open.insert(whole, after);
         }
     }
     Ok(())

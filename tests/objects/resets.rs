@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use aclalloc::PinnedBytes;
+use aclalloc::{Allocator, PinnedBytes};
 
 use crate::*;
 
@@ -23,6 +23,16 @@ fn pinned_bytes_outlast_a_reset() {
     let buffer = filled(&stream, 0);
     drop(stream.upload(&buffer, 0, bytes).unwrap().wait().unwrap());
     assert!(is_all(&stream.download(later, &buffer, 0).unwrap().wait().unwrap(), 7));
+}
+
+#[test]
+fn a_buffer_of_the_pinned_pool_goes_back_after_a_reset() {
+    let (device, _turn) = device();
+    let buffer = Buffer::new(SIZE, &Allocator::built_in(device, "memory=pinned_host").unwrap(), 1).unwrap();
+    reset_cuda_device();
+    drop(buffer);
+    aclalloc::trim(0, 0).unwrap();
+    assert_eq!(device.stats().unwrap().pinned_live_bytes, 0);
 }
 
 #[test]

@@ -65,7 +65,9 @@ fn a_host_function_may_drop_objects_but_not_call_the_device() {
     let upload = inner.upload(&buffer, 0, aclalloc::PinnedBytes::zeroed(device, 1).unwrap()).unwrap();
     let (report, reported) = mpsc::channel();
     let function = move || {
-        report.send([inner.fill(&buffer, 2), event.synchronize(), Stream::new(device).map(drop)]).unwrap();
+        let (made, shared) =
+            (Stream::new(device).map(drop), aclalloc::Shared::open("key", 1, device).map(drop));
+        report.send([inner.fill(&buffer, 2), event.synchronize(), made, shared]).unwrap();
         drop(upload);
     };
     stream.launch_host_function(&[], function).unwrap();

@@ -12,6 +12,7 @@ pub(crate) use self::place::{Place, current_gpu};
 use self::pointers::Owned;
 pub(crate) use self::pointers::users_blocks;
 use crate::books::blocks::{self, Wish};
+use crate::cann::lifetime::Lifetime;
 use crate::device::{Address, Device, RawStream};
 use crate::error::{Error, Result, unless_shutdown};
 use crate::order::{self, After, Runtime, Stream, Urgency, whole_device};
@@ -173,10 +174,13 @@ pub(crate) fn device_of(address: Address) -> Option<Device> {
     }
 }
 
-/// Whether a live pointer lies on pages that no reset of its device destroys, with no driver call.
-pub(crate) fn outlasts_resets(address: Address) -> bool {
-    let Some(Owned::BuiltIn(handle)) = pointers::get(address) else { return false };
-    blocks::find(handle).is_some_and(|block| block.owner().outlasts_resets())
+/// How long `size` bytes that `device` can use last. `None` if no reset destroys them, as with the pools' blocks.
+pub(crate) fn lifetime_of(device: Device, address: Address, size: usize) -> Option<Lifetime> {
+    let outlasts = |handle| blocks::find(handle).is_some_and(|block| block.owner().outlasts_resets());
+    if size == 0 || matches!(pointers::get(address), Some(Owned::BuiltIn(handle)) if outlasts(handle)) {
+        return None;
+    }
+    crate::cann::memory::lifetime_of(device, address)
 }
 
 /// Whether a live pointer came from a user's own allocator.

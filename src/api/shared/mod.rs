@@ -7,7 +7,7 @@ use std::{fmt, process, slice};
 
 use self::copies::Opened;
 use super::Device;
-use super::host_function::release_outside;
+use super::host_function::{check_outside, release_outside};
 use crate::cann::log_failed_release;
 use crate::error::{Error, Result};
 use crate::placement::Range;
@@ -25,17 +25,23 @@ pub struct Shared {
 impl Shared {
     /// Waits for as long as another process or thread is filling the key. It needs the setting `group`.
     pub fn open(key: &str, size: usize, device: Device) -> Result<Self> {
-        let opened = copies::open(key, Some(size), device.ordinal())?;
-        Ok(Self::new(device, opened.expect("with a size, this process can be the first")))
+        Ok(Self::look_for(key, Some(size), device)?.expect("with a size, this process can be the first"))
     }
 
     /// Like [`open`](Self::open) for any size, but gives `None` where this process would be the first.
     pub fn find(key: &str, device: Device) -> Result<Option<Self>> {
-        Ok(copies::open(key, None, device.ordinal())?.map(|opened| Self::new(device, opened)))
+        Self::look_for(key, None, device)
     }
 
-    fn new(device: Device, Opened { bytes, is_first }: Opened) -> Self {
-        Self { device, bytes, is_first, filler: is_first.then(process::id) }
+    fn look_for(key: &str, size: Option<usize>, device: Device) -> Result<Option<Self>> {
+        check_outside()?;
+        let opened = copies::open(key, size, device.ordinal())?;
+        Ok(opened.map(|Opened { bytes, is_first }| Self {
+            device,
+            bytes,
+            is_first,
+            filler: is_first.then(process::id),
+        }))
     }
 
     /// Whether this process is to fill the bytes, which start as zeros. If it drops them unpublished, or dies, the
@@ -46,6 +52,7 @@ impl Shared {
 
     /// Waits for the device's work, makes the bytes read-only, and lets the others have them.
     pub fn publish(&mut self) -> Result<()> {
+        check_outside()?;
         copies::publish(self.bytes.start).map(|()| self.filler = None)
     }
 

@@ -102,6 +102,11 @@ pub type aclrtMemHandleType = u32;
 pub const ACL_MEM_HANDLE_TYPE_NONE: aclrtMemHandleType = 0;
 pub const ACL_MEM_HANDLE_TYPE_POSIX: aclrtMemHandleType = 2;
 
+/// The form of a shareable handle: a uint64_t, or an aclrtMemFabricHandle.
+pub type aclrtMemSharedHandleType = u32;
+pub const ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT: aclrtMemSharedHandleType = 1;
+pub const ACL_MEM_SHARE_HANDLE_TYPE_FABRIC: aclrtMemSharedHandleType = 2;
+
 /// Which granularity is asked for.
 pub type aclrtMemGranularityOptions = u32;
 pub const ACL_RT_MEM_ALLOC_GRANULARITY_MINIMUM: aclrtMemGranularityOptions = 0;

@@ -96,21 +96,17 @@ pub unsafe extern "C" fn aclrtMallocWithCfg(
     })
 }
 
-fn no_longer_exported(pointer: *mut c_void) -> Result<usize> {
-    non_null(pointer, "devPtr").inspect(|&address| keys::withdraw(address))
-}
-
 /// Frees memory from aclrtMalloc and its kin. It returns at once, and the memory goes back when the
 /// work already queued has ended and the device is idle, or when a request needs it. NULL is an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclrtFree(devPtr: *mut c_void) -> aclError {
-    guard("aclrtFree", || memory::free(no_longer_exported(devPtr)?, Space::Device))
+    guard("aclrtFree", || keys::free_with(non_null(devPtr, "devPtr")?, memory::free))
 }
 
 /// As aclrtFree, after waiting for the work already queued.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclrtFreeWithDevSync(devPtr: *mut c_void) -> aclError {
-    guard("aclrtFreeWithDevSync", || memory::free_after_waiting(no_longer_exported(devPtr)?, Space::Device))
+    guard("aclrtFreeWithDevSync", || keys::free_with(non_null(devPtr, "devPtr")?, memory::free_after_waiting))
 }
 
 /// Stores the free and total bytes of the current device. Both are 0 for the DDR kinds.

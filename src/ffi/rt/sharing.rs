@@ -24,11 +24,6 @@ pub const ACL_RT_IPC_MEM_IMPORT_FLAG_ENABLE_PEER_ACCESS: u64 = 1;
 pub const ACL_RT_VMM_EXPORT_FLAG_DEFAULT: u64 = 0;
 pub const ACL_RT_VMM_EXPORT_FLAG_DISABLE_PID_VALIDATION: u64 = 1;
 
-/// The form of a shareable handle: a uint64_t, or an aclrtMemFabricHandle.
-pub type aclrtMemSharedHandleType = u32;
-pub const ACL_MEM_SHARE_HANDLE_TYPE_DEFAULT: aclrtMemSharedHandleType = 1;
-pub const ACL_MEM_SHARE_HANDLE_TYPE_FABRIC: aclrtMemSharedHandleType = 2;
-
 /// A shareable handle. Here it reaches the processes of one machine only.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]

@@ -13,6 +13,7 @@ enum class Status { ACL_SUCCESS = 7 };
 static_assert(::ACL_SUCCESS == 0 && ::ACL_ERROR_NONE == 0 && int(Status::ACL_SUCCESS) == 7);
 static_assert(std::is_same_v<decltype(ACL_ERROR_INVALID_PARAM), const aclError>);
 static_assert(aclDataType::ACL_FLOAT16 == 1 && aclrtMemcpyKind::ACL_MEMCPY_DEFAULT == 4);
+static_assert(aclrtMemSharedHandleType::ACL_MEM_SHARE_HANDLE_TYPE_FABRIC == 2);
 
 // They compare flags with unsigned variables under -Werror, and print them with %u and %lu.
 template <typename Type, typename... Given> constexpr bool allAre(Given...) {

@@ -114,6 +114,79 @@ TEST_WITH(a_key_ends_with_its_buffer_or_its_process, .only = ON_HOST | ON_FAKE) 
     REFUSED(aclrtIpcMemImportByKey(&buffer, keys[1], 0), "has ended");
 }
 
+/* A key for a whole buffer of sevens, and one for a part of it. */
+static void exportWholeAndPart(Partner importer) {
+    aclrtStream stream = newStream();
+    char keys[2][KEY_ROOM], *buffer = deviceBuffer(MiB);
+    fill(buffer, MiB, 7, stream);
+    finish(stream);
+    OK(aclrtIpcMemGetExportKey(buffer, MiB, keys[0], KEY_ROOM, ANY_PROCESS));
+    OK(aclrtIpcMemGetExportKey(buffer + OFFSET, SIZE, keys[1], KEY_ROOM, ANY_PROCESS));
+    tell(importer, keys, sizeof keys);
+    meet(importer);
+}
+
+static Partner startExporterOf(char keys[2][KEY_ROOM]) {
+    shareCard(NULL);
+    Partner exporter = startPartner(exportWholeAndPart);
+    hear(exporter, keys, 2 * KEY_ROOM);
+    return exporter;
+}
+
+static char *imported(const char *key, uint64_t flags) {
+    void *address;
+    OK(aclrtIpcMemImportByKey(&address, key, flags));
+    return address;
+}
+
+TEST(a_key_for_a_part_takes_nothing_from_that_for_the_whole) {
+    char keys[2][KEY_ROOM];
+    Partner exporter = startExporterOf(keys);
+    aclrtStream stream = newStream();
+    char *whole = imported(keys[0], 0), *part = imported(keys[1], 0);
+    CHECK_BYTES(whole + OFFSET, MiB - OFFSET, 7, stream);
+    OK(aclrtIpcMemClose(keys[0]));
+    CHECK_BYTES(part, SIZE, 7, stream);
+    OK(aclrtIpcMemClose(keys[1]));
+    meet(exporter);
+}
+
+TEST_WITH(an_open_key_is_imported_for_a_second_device, .only = ON_FAKE) {
+    char keys[2][KEY_ROOM];
+    Partner exporter = startExporterOf(keys);
+    useDevice(0);
+    imported(keys[0], 0);
+    useDevice(1);
+    CHECK_BYTES(imported(keys[0], ACL_RT_IPC_MEM_IMPORT_FLAG_ENABLE_PEER_ACCESS), MiB, 7, newStream());
+    meet(exporter);
+}
+
+TEST_WITH(a_key_is_imported_afresh_after_a_reset, .only = ON_CUDA) {
+    char keys[2][KEY_ROOM];
+    Partner exporter = startExporterOf(keys);
+    useDevice(0);
+    imported(keys[0], 0);
+    OK(CU(cuDevicePrimaryCtxReset_v2)(0));
+    useDevice(0);
+    aclrtStream stream = newStream();
+    fill(deviceBuffer(MiB), MiB, 1, stream);
+    CHECK_BYTES(imported(keys[0], 0), MiB, 7, stream);
+    OK(aclrtIpcMemClose(keys[0]));
+    OK(aclrtIpcMemClose(keys[0]));
+    meet(exporter);
+}
+
+TEST_WITH(a_free_that_fails_leaves_the_key_open, .only = ON_FAKE) {
+    aclrtStream stream = newStream();
+    char key[KEY_ROOM], *buffer = deviceBuffer(KiB);
+    OK(aclrtIpcMemGetExportKey(buffer, KiB, key, KEY_ROOM, 0));
+    fill(buffer, KiB, 1, stream);
+    CU(fakeCudaFailCall)("cuEventRecord", 1, CUDA_ERROR_UNKNOWN, true);
+    CHECK_NE(aclrtFree(buffer), ACL_SUCCESS);
+    CU(fakeCudaClearFailures)();
+    CHECK_EQ(imported(key, 0), buffer);
+}
+
 static void exportHandleOnceAsked(Partner importer) {
     aclrtDrvMemHandle handle = newHandle(), own;
     aclrtStream stream = newStream();
