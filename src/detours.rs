@@ -11,9 +11,9 @@ const RECORDING: usize = 2;
 /// `debug` is on, or blocks from when it was are left.
 const DEBUGGING: usize = 4;
 /// The program may be running under compute-sanitizer.
-const ANNOTATING: usize = 1 << 7;
+const ANNOTATING: usize = 8;
 /// The bits from this one up count the announced captures that are open.
-const CAPTURE: usize = 1 << 8;
+const CAPTURE: usize = 16;
 
 #[repr(align(128))]
 struct Word(AtomicUsize);

@@ -32,7 +32,7 @@
 #define ACL_EVENT_DEVICE_USE_ONLY 16U
 
 /**
- * An event that a captured model shares with the outside. Not supported.
+ * An event that one of CANN's captured models shares with the outside. Not supported.
  */
 #define ACL_EVENT_EXTERNAL 32U
 
@@ -133,7 +133,7 @@
 #define ACL_STREAM_FAST_SYNC 2U
 
 /**
- * A stream that holds a model's tasks. Not supported.
+ * A stream that holds the tasks of one of CANN's compiled models. Not supported.
  */
 #define ACL_STREAM_PERSISTENT 4U
 
@@ -143,7 +143,7 @@
 #define ACL_STREAM_HUGE 8U
 
 /**
- * A stream that the device's CPU schedules for a model. Not supported.
+ * A stream that the device's CPU schedules for such a model. Not supported.
  */
 #define ACL_STREAM_CPU_SCHEDULE 16U
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::accesses::{Touch, wait_for};
-use super::host_function::{Shared, check_outside};
+use super::host_function::{ObjectArc, check_outside};
 use super::memory::Memory;
 use super::{Allocator, Device};
 use crate::cann::after_synchronize;
@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 /// all of it only reads.
 #[derive(Clone)]
 pub struct Buffer {
-    pub(super) memory: Shared<Memory>,
+    pub(super) memory: ObjectArc<Memory>,
     range: Range<Address>,
 }
 
@@ -36,7 +36,7 @@ impl Buffer {
             )));
         }
         let (memory, start) = Memory::allocate(allocator, size, alignment)?;
-        Ok(Self { memory: Shared::new(memory), range: start..start + size })
+        Ok(Self { memory: ObjectArc::new(memory), range: start..start + size })
     }
 
     /// Wraps memory that is not the library's to free.
@@ -79,7 +79,7 @@ impl Buffer {
             }
         }
         Ok(Self {
-            memory: Shared::new(Memory::foreign(device, address, size, deleter)),
+            memory: ObjectArc::new(Memory::foreign(device, address, size, deleter)),
             range: address..address + size,
         })
     }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use super::host_function::{Shared, check_outside};
+use super::host_function::{ObjectArc, check_outside};
 use super::{Device, Stream};
 use crate::cann::after_synchronize;
 use crate::cann::event::{self, EVENTS, EventKind, EventOptions};
@@ -16,7 +16,7 @@ const ABOVE_ADDRESSES: usize = 1 << 57;
 
 /// A point in a stream. Clones are the same event. One that was never recorded is done.
 #[derive(Clone)]
-pub struct Event(Shared<Core>);
+pub struct Event(ObjectArc<Core>);
 
 struct Core {
     device: Device,
@@ -34,7 +34,7 @@ impl Event {
         let inner = Arc::new(event::Event::new(device.0, options)?);
         let raw = inner.raw();
         EVENTS.get().insert(raw.0, Arc::clone(&inner));
-        Ok(Self(Shared::new(Core { device, raw, inner: Some(inner), is_owned: true })))
+        Ok(Self(ObjectArc::new(Core { device, raw, inner: Some(inner), is_owned: true })))
     }
 
     /// Wraps a `CUevent` or an `aclrtEvent` of `device`, and never destroys it.
@@ -54,7 +54,7 @@ impl Event {
             }
             None => {}
         }
-        Ok(Self(Shared::new(Core { device, raw, inner, is_owned: false })))
+        Ok(Self(ObjectArc::new(Core { device, raw, inner, is_owned: false })))
     }
 
     /// The device whose streams can record the event.

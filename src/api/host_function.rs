@@ -86,21 +86,21 @@ pub(super) fn release_outside(release: impl FnOnce() + Send + 'static) {
 }
 
 /// An `Arc` that a host function may drop.
-pub(super) struct Shared<T: Send + Sync + 'static>(Option<Arc<T>>);
+pub(super) struct ObjectArc<T: Send + Sync + 'static>(Option<Arc<T>>);
 
-impl<T: Send + Sync> Shared<T> {
+impl<T: Send + Sync> ObjectArc<T> {
     pub(super) fn new(value: T) -> Self {
         Self(Some(Arc::new(value)))
     }
 }
 
-impl<T: Send + Sync> Clone for Shared<T> {
+impl<T: Send + Sync> Clone for ObjectArc<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T: Send + Sync> Deref for Shared<T> {
+impl<T: Send + Sync> Deref for ObjectArc<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -108,7 +108,7 @@ impl<T: Send + Sync> Deref for Shared<T> {
     }
 }
 
-impl<T: Send + Sync> Drop for Shared<T> {
+impl<T: Send + Sync> Drop for ObjectArc<T> {
     fn drop(&mut self) {
         if let Some(value) = self.0.take().and_then(Arc::into_inner) {
             release_outside(move || drop(value));

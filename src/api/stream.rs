@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Device;
 use super::dispatch::Place;
-use super::host_function::{Shared, check_outside, drop_those_lost};
+use super::host_function::{ObjectArc, check_outside, drop_those_lost};
 use super::registration::Registration;
 use crate::cann::handles::new_handle;
 use crate::cann::{self, context, log_failed_release, standalone};
@@ -24,7 +24,7 @@ static DEFAULT_STREAMS: PerProcess<Mutex<HashMap<i32, Stream>>> = PerProcess::ne
 ///
 /// Dropping the last clone does not wait: the queued work still runs.
 #[derive(Clone)]
-pub struct Stream(pub(super) Shared<Core>);
+pub struct Stream(pub(super) ObjectArc<Core>);
 
 /// What keeps the native stream alive.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl Stream {
     }
 
     fn with(inner: Arc<cann::Stream>, keeper: Keeper) -> Self {
-        Self(Shared::new(Core { id: new_handle(), inner, keeper, registrations: Mutex::default() }))
+        Self(ObjectArc::new(Core { id: new_handle(), inner, keeper, registrations: Mutex::default() }))
     }
 
     /// The device that the stream runs on.

@@ -132,7 +132,6 @@ pub(crate) fn with_room<T>(device: Device, size: usize, allocate: impl Fn() -> R
     })
 }
 
-/// A free may be waiting for any device's streams.
 pub(crate) fn too_large(size: usize) -> Error {
     Error::invalid(format!("a size of {size} bytes overflows when it is rounded up"))
 }

@@ -12,6 +12,11 @@ pub(super) fn required<T>(pointer: *mut T, name: &str) -> Result<NonNull<T>> {
     NonNull::new(pointer).ok_or_else(|| Error::invalid(format!("{name} is NULL")))
 }
 
+/// The value of an address or handle that must not be NULL.
+pub(super) fn non_null<T>(pointer: *const T, name: &str) -> Result<usize> {
+    required(pointer.cast_mut(), name).map(|pointer| pointer.as_ptr() as usize)
+}
+
 /// Refuses a NULL output before `produce` runs, and leaves it untouched on failure.
 ///
 /// # Safety

@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
+use crate::error::{Error, ErrorCode, Result};
+
 const MAX_REASON: usize = 256;
 
 unsafe extern "C-unwind" {
@@ -53,4 +55,18 @@ pub fn call_catching<T, F: FnOnce() -> T>(call: F) -> Result<T, String> {
         // SAFETY: without a result the call threw, and then `reason` holds a terminated string.
         _ => Err(unsafe { CStr::from_ptr(reason) }.to_string_lossy().into_owned()),
     }
+}
+
+/// A C program's host function as a stream's task, whose exception is its failure.
+///
+/// # Safety
+/// The function must take `data` on any thread, whenever the result is called.
+pub(crate) unsafe fn host_function(
+    function: unsafe extern "C-unwind" fn(*mut c_void),
+    data: *mut c_void,
+) -> impl FnOnce() -> Result<()> + Send {
+    let data = data as usize;
+    let failure = |thrown| Error::new(ErrorCode::RT_INTERNAL, format!("a host function threw: {thrown}"));
+    // SAFETY: the caller's promise.
+    move || call_catching(|| unsafe { function(data as *mut c_void) }).map_err(failure)
 }

@@ -42,13 +42,13 @@ struct Key {
 enum State {
     /// This thread is opening, publishing or closing it.
     Busy(ThreadId),
-    Filling(ThreadId, Copy),
+    Filling(ThreadId, OpenCopy),
     /// With the number of times that it is open.
-    Published(usize, Copy),
+    Published(usize, OpenCopy),
 }
 
 /// Its memory goes before it stops counting.
-struct Copy {
+struct OpenCopy {
     window: Window,
     file: File,
     hold: Hold,
@@ -60,9 +60,9 @@ pub(crate) struct Opened {
 }
 
 /// A key that is [`State::Busy`]. Dropping this forgets the key, unless it has been given another state.
-struct Turn(Identity);
+struct BusyKey(Identity);
 
-impl Turn {
+impl BusyKey {
     fn is_for(&self, key: &Key) -> bool {
         key.is(&self.0) && matches!(key.state, State::Busy(by) if by == thread::current().id())
     }
@@ -74,7 +74,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for BusyKey {
     fn drop(&mut self) {
         KEYS.get().lock().retain(|key| !self.is_for(key));
     }
@@ -93,9 +93,9 @@ impl Key {
         }
     }
 
-    fn take(&mut self) -> (Turn, State) {
-        let turn = Turn(self.identity.clone());
-        (turn, std::mem::replace(&mut self.state, State::Busy(thread::current().id())))
+    fn take(&mut self) -> (BusyKey, State) {
+        let busy = BusyKey(self.identity.clone());
+        (busy, std::mem::replace(&mut self.state, State::Busy(thread::current().id())))
     }
 }
 
@@ -111,9 +111,9 @@ pub(crate) fn open(name: &str, size: Option<usize>, device: i32) -> Result<Optio
         return Err(Error::invalid("size is 0"));
     }
     let device = device::get(device)?;
-    let turn = match open_here(device, name, size)? {
+    let busy = match open_here(device, name, size)? {
         Ok(bytes) => return Ok(Some(Opened { bytes, is_first: false })),
-        Err(turn) => turn,
+        Err(busy) => busy,
     };
     let mut search = Search::new(router::join_group(device)?, name)?;
     loop {
@@ -125,27 +125,27 @@ pub(crate) fn open(name: &str, size: Option<usize>, device: i32) -> Result<Optio
             window.append(device.import_handle(published.file.as_fd(), extent)?, extent)?;
             window.open(0..published.size, Access::Read)?;
             let bytes = window.bytes();
-            Copy { window, file: kept(published.file)?, hold }.hand_on(turn);
+            OpenCopy { window, file: kept(published.file)?, hold }.hand_on(busy);
             return Ok(Some(Opened { bytes, is_first: false }));
         }
         let Some(size) = size else { return Ok(None) };
-        if let Some(copy) = Copy::create(device, &mut search, size)? {
+        if let Some(copy) = OpenCopy::create(device, &mut search, size)? {
             let bytes = copy.window.bytes();
-            turn.end_with(State::Filling(thread::current().id(), copy));
+            busy.end_with(State::Filling(thread::current().id(), copy));
             return Ok(Some(Opened { bytes, is_first: true }));
         }
     }
 }
 
-/// Opens the copy that this process has, or else gives this thread the turn to look for one.
-fn open_here(device: Device, name: &str, size: Option<usize>) -> Result<Result<Range, Turn>> {
+/// Opens the copy that this process has, or else makes the key busy, for this thread to look for one.
+fn open_here(device: Device, name: &str, size: Option<usize>) -> Result<Result<Range, BusyKey>> {
     let this_thread = thread::current().id();
     let identity = Identity { group: group::settings().name, device, name: name.to_owned() };
     loop {
         let mut keys = KEYS.get().lock();
         let Some(Key { state, .. }) = keys.iter_mut().find(|key| key.is(&identity)) else {
             keys.push(Key { identity: identity.clone(), state: State::Busy(this_thread) });
-            return Ok(Err(Turn(identity)));
+            return Ok(Err(BusyKey(identity)));
         };
         if let (State::Filling(_, copy) | State::Published(_, copy), Some(size)) = (&*state, size)
             && size != copy.window.bytes().len()
@@ -179,7 +179,7 @@ fn kept(file: OwnedFd) -> Result<File> {
     Unforked::open(|| Ok(file)).map(Arc::new).map_err(|error| Error::out_of_memory(error.to_string()))
 }
 
-impl Copy {
+impl OpenCopy {
     /// `None` if another process has come first.
     fn create(device: Device, search: &mut Search, size: usize) -> Result<Option<Self>> {
         let (extent, search) = (extent_of(device, size)?, Mutex::new(search));
@@ -203,10 +203,10 @@ impl Copy {
     }
 
     /// It is read-only.
-    fn hand_on(self, turn: Turn) {
-        turn.0.device.seal(self.window.bytes(), &turn.0.name);
+    fn hand_on(self, busy: BusyKey) {
+        busy.0.device.seal(self.window.bytes(), &busy.0.name);
         self.hold.publish(Arc::clone(&self.file));
-        turn.end_with(State::Published(1, self));
+        busy.end_with(State::Published(1, self));
     }
 }
 
@@ -223,14 +223,14 @@ pub(crate) fn publish(address: Address) -> Result<()> {
             key.identity.name
         )));
     }
-    let (turn, state) = key.take();
+    let (busy, state) = key.take();
     drop(keys);
     let State::Filling(by, copy) = state else { unreachable!("it has an address, and is not published") };
     let outcome = copy.window.make_read_only();
     if outcome.is_ok() {
-        copy.hand_on(turn)
+        copy.hand_on(busy)
     } else {
-        turn.end_with(State::Filling(by, copy))
+        busy.end_with(State::Filling(by, copy))
     }
     outcome
 }
@@ -245,13 +245,13 @@ pub(crate) fn close(address: Address) -> Result<()> {
         *count -= 1;
         return Ok(());
     }
-    let (turn, state) = key.take();
+    let (busy, state) = key.take();
     drop(keys);
     if let State::Filling(_, copy) | State::Published(_, copy) = state {
-        let Copy { window, file, hold } = copy;
+        let OpenCopy { window, file, hold } = copy;
         hold.hide();
         drop(file);
-        turn.0.device.unseal(address);
+        busy.0.device.unseal(address);
         window.close();
     }
     Ok(())

@@ -6,6 +6,7 @@ use log::LevelFilter;
 
 use crate::error::Error;
 use crate::ffi::aclError;
+use crate::ffi::raw::write_optional;
 use crate::guard::{guard, guard_or, take_last_error};
 use crate::logging::{self, Sink};
 
@@ -72,10 +73,8 @@ pub extern "C" fn aclallocSetLogLevel(level: i32) -> aclError {
 pub unsafe extern "C" fn aclallocTakeLastError(function: *mut *const c_char) -> *const c_char {
     guard_or("aclallocTakeLastError", std::ptr::null(), || {
         let [name, sentence] = take_last_error();
-        if !function.is_null() {
-            // SAFETY: not NULL, so the caller guarantees that it is writable.
-            unsafe { function.write(name) };
-        }
+        // SAFETY: the caller guarantees NULL or a writable place.
+        unsafe { write_optional(function, name) };
         Ok(sentence)
     })
 }

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use crate::api::shared::copies;
 use crate::ffi::aclError;
-use crate::ffi::raw::{required, required_str, store_or_null};
+use crate::ffi::raw::{non_null, required, required_str, store_or_null};
 use crate::guard::guard;
 
 /// Stores the address of the group's copy of `key` on a device. It needs the setting `group`.
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn aclallocFindShared(
 /// It is refused while a graph is being captured.
 #[unsafe(no_mangle)]
 pub extern "C" fn aclallocPublishShared(ptr: *mut c_void) -> aclError {
-    guard("aclallocPublishShared", || copies::publish(required(ptr, "ptr")?.as_ptr() as usize))
+    guard("aclallocPublishShared", || copies::publish(non_null(ptr, "ptr")?))
 }
 
 /// Undoes one opening. The last in a process waits for the device's work, and unmaps the bytes.
@@ -72,5 +72,5 @@ pub extern "C" fn aclallocPublishShared(ptr: *mut c_void) -> aclError {
 /// The opening must be the caller's to close, and not that of Rust's `Shared`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aclallocCloseShared(ptr: *mut c_void) -> aclError {
-    guard("aclallocCloseShared", || copies::close(required(ptr, "ptr")?.as_ptr() as usize))
+    guard("aclallocCloseShared", || copies::close(non_null(ptr, "ptr")?))
 }

@@ -5,8 +5,8 @@ use std::ptr;
 
 use super::aclError;
 use crate::cann::handles::{Handles, new_handle};
-use crate::error::{ErrorCode, Result};
-use crate::ffi::raw::required;
+use crate::error::ErrorCode;
+use crate::ffi::raw::non_null;
 use crate::guard::{guard, guard_or};
 use crate::process::PerProcess;
 
@@ -23,10 +23,6 @@ struct View {
 
 static BUFFERS: PerProcess<Handles<View>> =
     PerProcess::new(|| Handles::new("data buffer", ErrorCode::INVALID_PARAM));
-
-fn handle(buffer: *const aclDataBuffer) -> Result<usize> {
-    required(buffer.cast_mut(), "dataBuffer").map(|buffer| buffer.as_ptr() as usize)
-}
 
 fn view(function: &str, buffer: *const aclDataBuffer) -> View {
     let empty = View::default();
@@ -50,7 +46,7 @@ pub extern "C" fn aclCreateDataBuffer(data: *mut c_void, size: usize) -> *mut ac
 /// Destroys a data buffer, and leaves its memory alone.
 #[unsafe(no_mangle)]
 pub extern "C" fn aclDestroyDataBuffer(dataBuffer: *const aclDataBuffer) -> aclError {
-    guard("aclDestroyDataBuffer", || BUFFERS.get().remove(handle(dataBuffer)?).map(drop))
+    guard("aclDestroyDataBuffer", || BUFFERS.get().remove(non_null(dataBuffer, "dataBuffer")?).map(drop))
 }
 
 /// Points a data buffer at other memory.
@@ -61,7 +57,7 @@ pub extern "C" fn aclUpdateDataBuffer(
     size: usize,
 ) -> aclError {
     guard("aclUpdateDataBuffer", || {
-        let (buffers, handle) = (BUFFERS.get(), handle(dataBuffer)?);
+        let (buffers, handle) = (BUFFERS.get(), non_null(dataBuffer, "dataBuffer")?);
         buffers.get(handle).map(|_| buffers.insert(handle, View { address: data as usize, size }))
     })
 }

@@ -1,18 +1,11 @@
 //! Checks that many runtime functions share.
 
-use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
 use super::aclrtMemLocation;
 use crate::cann::context::numbered_device;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::ffi::raw::required;
-
-/// The value of an address or handle that must not be NULL.
-pub(super) fn non_null(pointer: *const c_void, name: &str) -> Result<usize> {
-    required(pointer.cast_mut(), name).map(|pointer| pointer.as_ptr() as usize)
-}
 
 pub(super) fn non_zero(size: usize, name: &str) -> Result<usize> {
     if size == 0 { Err(Error::invalid(format!("{name} is 0"))) } else { Ok(size) }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{non_null, non_zero};
+use super::arguments::non_zero;
 use super::copy::in_order;
 use super::enums::*;
 use super::structs::*;
@@ -10,7 +10,7 @@ use crate::cann::copy::CheckedCopy;
 use crate::cann::locate::Located;
 use crate::device::Transfer;
 use crate::error::{Error, Result};
-use crate::ffi::raw::{array, required};
+use crate::ffi::raw::{array, non_null, required};
 use crate::ffi::{aclError, aclrtStream};
 use crate::guard::guard;
 

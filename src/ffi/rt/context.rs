@@ -1,13 +1,13 @@
 //! Devices, contexts and peers.
 
-use super::arguments::{NO_TIMEOUT, deadline, non_null};
+use super::arguments::{NO_TIMEOUT, deadline};
 use super::enums::*;
 use crate::cann::context::{self, Context, numbered_device};
 use crate::cann::null_stream;
 use crate::cann::peers;
 use crate::device;
 use crate::error::{Error, ErrorCode, Result};
-use crate::ffi::raw::{store, store_or_null};
+use crate::ffi::raw::{non_null, store, store_or_null};
 use crate::ffi::{aclError, aclrtContext, aclrtStream};
 use crate::guard::guard;
 

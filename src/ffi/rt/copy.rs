@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 
-use super::arguments::non_null;
 use super::enums::*;
 use crate::cann::context::Context;
 use crate::cann::copy::{self, CheckedCopy, Order};
 use crate::cann::null_stream::queue_on;
 use crate::device::{Rows, Transfer};
 use crate::error::{Error, Result};
+use crate::ffi::raw::non_null;
 use crate::ffi::{aclError, aclrtStream};
 use crate::guard::guard;
 

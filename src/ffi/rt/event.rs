@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::arguments::{deadline, non_null};
+use super::arguments::deadline;
 use super::enums::*;
 use crate::cann::Stream;
 use crate::cann::context::Context;
 use crate::cann::event::{EVENTS, Event, EventKind, EventOptions};
 use crate::cann::null_stream::queue_on;
 use crate::error::{Error, Result};
-use crate::ffi::raw::store;
+use crate::ffi::raw::{non_null, store};
 use crate::ffi::{aclError, aclrtEvent, aclrtStream};
 use crate::guard::guard;
 
@@ -21,7 +21,7 @@ pub const ACL_EVENT_CAPTURE_STREAM_PROGRESS: u32 = 0x2;
 pub const ACL_EVENT_TIME_LINE: u32 = 0x8;
 /// An event that only the device uses. Not supported.
 pub const ACL_EVENT_DEVICE_USE_ONLY: u32 = 0x10;
-/// An event that a captured model shares with the outside. Not supported.
+/// An event that one of CANN's captured models shares with the outside. Not supported.
 pub const ACL_EVENT_EXTERNAL: u32 = 0x20;
 /// An event that other processes can open. Not supported.
 pub const ACL_EVENT_IPC: u32 = 0x40;
@@ -35,7 +35,7 @@ fn create(kind: EventKind, flags: u32) -> Result<aclrtEvent> {
     | (EventKind::Reusable, ACL_EVENT_IPC) = (kind, flags)
     {
         return Err(Error::not_supported(format!(
-            "flag {flags:#x} asks for an event of a model or of several processes"
+            "flag {flags:#x} asks for an event of CANN's compiled models or of several processes"
         )));
     }
     let syncs = ACL_EVENT_SYNC | UNNAMED_SYNC;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{no_flags, non_null, non_zero};
+use super::arguments::{no_flags, non_zero};
 use super::enums::*;
 use super::memory::configured_device;
 use super::structs::aclrtMallocConfig;
@@ -13,7 +13,7 @@ use crate::cann::registered::{self, Purpose};
 use crate::device::{Address, Pinning};
 use crate::error::{Error, Result};
 use crate::ffi::aclError;
-use crate::ffi::raw::store;
+use crate::ffi::raw::{non_null, store};
 use crate::guard::guard;
 
 /// Gives the memory an address on the device.

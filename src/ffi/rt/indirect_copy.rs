@@ -5,14 +5,14 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{non_null, non_zero};
+use super::arguments::non_zero;
 use super::copy::{check_fits, in_order};
 use super::enums::*;
 use crate::cann::context::Context;
 use crate::cann::copy::{CheckedCopy, Order};
 use crate::device::{Address, Transfer};
 use crate::error::{Error, Result};
-use crate::ffi::raw::store;
+use crate::ffi::raw::{non_null, store};
 use crate::ffi::{aclError, aclrtStream};
 use crate::guard::guard;
 
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn aclrtMemcpyAsyncWithOffset(
         if count == 0 {
             return Ok(());
         }
-        let (dst, src) = (non_null(dst.cast(), "dst")?, non_null(src.cast(), "src")?);
+        let (dst, src) = (non_null(dst, "dst")?, non_null(src, "src")?);
         check_kind(kind)?;
         check_fits(count, destMax, "destMax")?;
         // SAFETY: the caller vouches for both addresses, and for the ranges that they lead to.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{non_null, non_zero};
+use super::arguments::non_zero;
 use super::enums::*;
 use super::structs::*;
 use crate::cann::context::{Context, current_device, numbered_device};
@@ -12,7 +12,7 @@ use crate::cann::memory::{self, HOST_PAGE, Space};
 use crate::device::{Device, MemoryInfo, Residence};
 use crate::error::{Error, ErrorCode, Result};
 use crate::ffi::aclError;
-use crate::ffi::raw::{array, required, store};
+use crate::ffi::raw::{array, non_null, required, store};
 use crate::guard::guard;
 
 /// CANN's kernels read whole blocks of this size, and one block beyond.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{device_at, no_flags, non_null, non_zero};
+use super::arguments::{device_at, no_flags, non_zero};
 use super::enums::*;
 use super::memory::is_ddr;
 use super::structs::*;
@@ -10,7 +10,7 @@ use crate::cann::context::current_device;
 use crate::cann::pages;
 use crate::device::{self, Access, Device};
 use crate::error::{Error, Result};
-use crate::ffi::raw::{array, load, store};
+use crate::ffi::raw::{array, load, non_null, store};
 use crate::ffi::{aclError, aclrtDrvMemHandle};
 use crate::guard::guard;
 

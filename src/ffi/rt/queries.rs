@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{no_flags, non_null, non_zero};
+use super::arguments::{no_flags, non_zero};
 use super::enums::*;
 use super::pages::user_at;
 use super::structs::aclrtMemLocation;
@@ -12,7 +12,7 @@ use crate::cann::pages;
 use crate::device::Access;
 use crate::error::{Error, Result};
 use crate::ffi::aclError;
-use crate::ffi::raw::{array, load, required, store};
+use crate::ffi::raw::{array, load, non_null, required, store};
 use crate::guard::guard;
 
 /// Device memory that is not in a reservation made by aclrtReserveMemAddress.

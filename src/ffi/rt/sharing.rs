@@ -2,14 +2,14 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::arguments::{no_flags, non_null, non_zero};
+use super::arguments::{no_flags, non_zero};
 use super::enums::*;
 use super::structs::*;
 use crate::cann::context::{Context, current_device, numbered_device};
 use crate::cann::keys::{self, KEY_ROOM};
 use crate::cann::{memory, pages, tokens};
 use crate::error::{Error, Result};
-use crate::ffi::raw::{array, load, required, required_str, store};
+use crate::ffi::raw::{array, load, non_null, required, required_str, store};
 use crate::ffi::{aclError, aclrtDrvMemHandle};
 use crate::group::export::Admission;
 use crate::guard::guard;

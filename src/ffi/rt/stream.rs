@@ -2,26 +2,26 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{NO_TIMEOUT, deadline, non_null};
+use super::arguments::{NO_TIMEOUT, deadline};
 use super::enums::*;
 use crate::cann::context::{self, Context, stream_to_use, stream_to_watch};
 use crate::cann::null_stream::{self, queue_on};
 use crate::device::LEAST_PRIORITY;
-use crate::error::{Error, ErrorCode, Result};
-use crate::ffi::raw::{store, write_optional};
+use crate::error::{Error, Result};
+use crate::ffi::raw::{non_null, store, write_optional};
 use crate::ffi::{aclError, aclrtStream};
-use crate::foreign::call_catching;
+use crate::foreign::host_function;
 use crate::guard::guard;
 
 /// A hint to spend more at creation and less at each launch. It is kept, and has no effect.
 pub const ACL_STREAM_FAST_LAUNCH: u32 = 0x1;
 /// A hint to spin while waiting. It is kept, and has no effect.
 pub const ACL_STREAM_FAST_SYNC: u32 = 0x2;
-/// A stream that holds a model's tasks. Not supported.
+/// A stream that holds the tasks of one of CANN's compiled models. Not supported.
 pub const ACL_STREAM_PERSISTENT: u32 = 0x4;
 /// A hint that the queue will be long. It is kept, and has no effect.
 pub const ACL_STREAM_HUGE: u32 = 0x8;
-/// A stream that the device's CPU schedules for a model. Not supported.
+/// A stream that the device's CPU schedules for such a model. Not supported.
 pub const ACL_STREAM_CPU_SCHEDULE: u32 = 0x10;
 /// A stream that only the device uses. Not supported.
 pub const ACL_STREAM_DEVICE_USE_ONLY: u32 = 0x20;
@@ -38,7 +38,7 @@ fn create(priority: u32, flags: u32) -> Result<aclrtStream> {
     let context = Context::current()?;
     if flags & (ACL_STREAM_PERSISTENT | ACL_STREAM_CPU_SCHEDULE | ACL_STREAM_DEVICE_USE_ONLY) != 0 {
         return Err(Error::not_supported(format!(
-            "flag {flags:#x} asks for a stream of a model, and there are no models"
+            "flag {flags:#x} asks for a stream of CANN's compiled models, which are left out"
         )));
     }
     let hints = flags & (ACL_STREAM_FAST_LAUNCH | ACL_STREAM_FAST_SYNC | ACL_STREAM_HUGE);
@@ -121,13 +121,9 @@ pub unsafe extern "C" fn aclrtLaunchHostFunc(
     args: *mut c_void,
 ) -> aclError {
     guard("aclrtLaunchHostFunc", || {
-        let (func, args) = (func.ok_or_else(|| Error::refused("the host function is NULL"))?, args as usize);
-        let call = move || {
-            // SAFETY: the caller keeps the function and its argument usable until the stream gets here.
-            call_catching(|| unsafe { func(args as *mut c_void) }).map_err(|thrown| {
-                Error::new(ErrorCode::RT_INTERNAL, format!("a host function threw: {thrown:?}"))
-            })
-        };
+        let func = func.ok_or_else(|| Error::refused("the host function is NULL"))?;
+        // SAFETY: the caller keeps the function and its argument usable until the stream gets here.
+        let call = unsafe { host_function(func, args) };
         queue_on(stream as usize, |stream| stream.launch(call))
     })
 }

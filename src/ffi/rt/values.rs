@@ -2,13 +2,14 @@
 
 use std::ffi::c_void;
 
-use super::arguments::{no_flags, non_null};
+use super::arguments::no_flags;
 use super::copy::in_order;
 use crate::cann::copy::{self, Order};
 use crate::cann::locate::locate;
 use crate::cann::null_stream::queue_on;
 use crate::device::{Comparison, Residence};
 use crate::error::{Error, Result};
+use crate::ffi::raw::non_null;
 use crate::ffi::{aclError, aclrtStream};
 use crate::guard::guard;
 

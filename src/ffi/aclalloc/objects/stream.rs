@@ -8,7 +8,7 @@ use crate::api::{Buffer, Device, Stream};
 use crate::error::{Error, ErrorCode, Result};
 use crate::ffi::raw::{required, store, write_optional};
 use crate::ffi::{aclError, aclrtStream};
-use crate::foreign::call_catching;
+use crate::foreign::{call_catching, host_function};
 use crate::guard::guard;
 
 /// An ordered queue of work, which owns or wraps an `aclrtStream`. It needs no `aclInit` or context.
@@ -142,16 +142,11 @@ pub unsafe extern "C" fn aclallocStreamLaunchHostFunc(
     bufferCount: usize,
 ) -> aclError {
     guard("aclallocStreamLaunchHostFunc", || {
-        let (func, data) =
-            (func.ok_or_else(|| Error::invalid("the host function is NULL"))?, userData as usize);
-        // SAFETY: the caller guarantees that many handles.
-        let buffers = unsafe { get_all(buffers, bufferCount) }?;
-        get(stream)?.launch_fallible(&Vec::from_iter(&buffers), move || {
-            // SAFETY: the caller keeps the function and its argument usable until the stream gets here.
-            call_catching(|| unsafe { func(data as *mut c_void) }).map_err(|thrown| {
-                Error::new(ErrorCode::RT_INTERNAL, format!("a host function threw: {thrown}"))
-            })
-        })
+        let func = func.ok_or_else(|| Error::invalid("the host function is NULL"))?;
+        // SAFETY: the caller guarantees that many handles, and keeps the function and its argument usable until
+        // the stream gets here.
+        let (buffers, call) = unsafe { (get_all(buffers, bufferCount)?, host_function(func, userData)) };
+        get(stream)?.launch_fallible(&Vec::from_iter(&buffers), call)
     })
 }
 
