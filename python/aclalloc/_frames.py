@@ -4,17 +4,12 @@ The library reads the allocating thread's frames itself, without the GIL. So not
 a coroutine is suspended or resumed, and the hooks of debuggers and profilers are left alone.
 """
 
-import atexit
-import functools
 from collections.abc import Callable
 from ctypes import addressof, byref, c_size_t, c_void_p
 from types import FrameType
 
-from ._interpreter import CALLER, get_thread, path_to_frames, place_of
-from ._library import checked, function
-
-_follow = checked("aclallocFollowFrames")
-_follow_only_own = checked("aclallocFollowOnlyOwnFrames")
+from ._interpreter import get_thread, path_to_frames, place_of
+from ._library import function
 
 tags_by_frame: dict[int, dict[int, int]] = {}
 """The numbers of the tags that the open scopes began with: by their frame's `id`, and then by the scope's number."""
@@ -39,7 +34,8 @@ class FrameScopes:
                     known.pop(id(frame), None)
 
         self._close = close
-        _describe_frames()
+        # It raises if the library could not be told of this interpreter.
+        path_to_frames()
         number = c_size_t()
         for frame in frames:
             # At the prompt each statement has a frame of its own, so the thread stands in.
@@ -69,10 +65,3 @@ class FrameScopes:
 def open_tags() -> set[int]:
     """The tags of the scopes that any frame has open, running or not."""
     return {tag for tags in tags_by_frame.copy().values() for tag in tags.copy().values()}
-
-
-@functools.cache
-def _describe_frames() -> None:
-    path = path_to_frames()
-    _follow(get_thread(), (c_size_t * len(path))(*path), len(path), CALLER)
-    atexit.register(_follow_only_own)

@@ -1,17 +1,22 @@
-"""Where CPython keeps a thread's frames and their code, for the library to read without the GIL.
+"""Tells the library where CPython keeps a thread's frames and their code, to read without the GIL.
 
 Each offset is tried on known objects first, so that a new layout is refused and not misread.
 """
 
+import atexit
+import contextlib
 import ctypes
 import functools
+import os
 import sys
 from collections.abc import Callable
 from ctypes import c_int32, c_size_t, c_void_p
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 from ._errors import UnsupportedRuntimeError
+from ._prototypes import PROTOTYPES
 
 _WORD = ctypes.sizeof(c_void_p)
 # From 3.11 on a frame object only points to its frame, with `f_frame`, and gets a copy when that ends.
@@ -20,7 +25,7 @@ _F_FRAME = object.__basicsize__ + _WORD if sys.version_info >= (3, 11) else None
 _BY_WAY_OF = [7 * _WORD] if sys.version_info[:2] in ((3, 11), (3, 12)) else []
 _WORDS_TO_SEARCH = 16
 # Of `f_back`, and from 3.11 on of `previous`.
-CALLER = {(3, 10): object.__basicsize__ + _WORD, (3, 11): 6 * _WORD}.get(sys.version_info[:2], _WORD)
+_CALLER = {(3, 10): object.__basicsize__ + _WORD, (3, 11): 6 * _WORD}.get(sys.version_info[:2], _WORD)
 # Of `f_lasti`, and from 3.11 on of the instruction's address.
 _INSTRUCTION = 7 * _WORD if _F_FRAME else 12 * _WORD
 # From 3.14 on a frame keeps flags in the lowest bits of its code's address.
@@ -29,14 +34,10 @@ _FLAG_BITS = 3
 _TYPE, _LENGTH, _AFTER_HASH = _WORD, 2 * _WORD, 4 * _WORD
 
 
-class StackLayout(NamedTuple):
+class _CodeLayout(NamedTuple):
     """The numbers that `aclallocFollowPython` takes. All but the first are offsets."""
 
     code_type: int
-    holder: int
-    """In a thread's state: of what holds its innermost frame, or 0 if it holds that itself."""
-    innermost: int
-    caller: int
     code: int
     instruction: int
     instructions: int
@@ -49,6 +50,26 @@ class StackLayout(NamedTuple):
     other_text: int
 
 
+def introduce(library: ctypes.CDLL, package: Path) -> None:
+    """For a library that has just been loaded, since any runtime may turn `stacks` on at any time."""
+    try:
+        names = "aclallocFollowFrames", "aclallocFollowPython", "aclallocNotePythonExit"
+        follow_frames, follow_code, note_exit = (library[name] for name in names)
+    except AttributeError:
+        # The first call that needs a newer library says so.
+        return
+    for function in follow_frames, follow_code, note_exit:
+        function.restype, *function.argtypes = PROTOTYPES[function.__name__]
+    # These handlers run before the modules are emptied, and before other threads lose their frames.
+    atexit.register(note_exit)
+    # An interpreter with another layout gets native stacks.
+    with contextlib.suppress(UnsupportedRuntimeError):
+        path = path_to_frames()
+        follow_frames(get_thread(), (c_size_t * len(path))(*path), len(path), _CALLER)
+        layout = _code_layout()
+        follow_code(get_thread(), (c_size_t * len(layout))(*layout), len(layout), os.fsencode(package))
+
+
 def place_of(frame: FrameType) -> c_void_p:
     """A word that holds the frame's address for as long as the frame object lives."""
     return c_void_p(id(frame)) if _F_FRAME is None else c_void_p.from_address(id(frame) + _F_FRAME)
@@ -59,6 +80,7 @@ def get_thread() -> Callable[[], int]:
     return ctypes.PYFUNCTYPE(c_void_p)(("PyGILState_GetThisThreadState", ctypes.pythonapi))
 
 
+@functools.cache
 def path_to_frames() -> list[int]:
     """The offsets of the pointers that lead from a thread's state to its innermost frame."""
     own, caller = place_of(sys._getframe()).value or 0, place_of(sys._getframe(1)).value
@@ -72,8 +94,7 @@ def path_to_frames() -> list[int]:
     return [*_BY_WAY_OF, _WORD * words.index(own)]
 
 
-def stack_layout() -> StackLayout:
-    *holder, innermost = path_to_frames()
+def _code_layout() -> _CodeLayout:
     # The caller stands still at one instruction.
     frame = sys._getframe(1)
     address, instructions = place_of(frame).value or 0, CodeType.__basicsize__ if _F_FRAME else 0
@@ -93,11 +114,8 @@ def stack_layout() -> StackLayout:
     _require(_holds(code.co_filename, ascii_text, b"a file") and _flags(code.co_filename) == 0b11001)
     _require(_holds(code.co_name, other_text, code.co_name.encode("utf-16")[2:]))
     _require(_flags(code.co_name) == 0b01010)
-    return StackLayout(
+    return _CodeLayout(
         code_type=id(CodeType),
-        holder=sum(holder),
-        innermost=innermost,
-        caller=CALLER,
         code=_WORD * _index(in_frame, id(frame.f_code)),
         instruction=_INSTRUCTION,
         instructions=instructions,
@@ -115,7 +133,7 @@ def _word(address: int) -> int:
 
 
 def _caller_of(frame: int) -> int:
-    return frame and _word(frame + CALLER)
+    return frame and _word(frame + _CALLER)
 
 
 def _holds(value: str | bytes, offset: int, contents: bytes) -> bool:

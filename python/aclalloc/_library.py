@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _objects, _stacks
+from . import _interpreter, _objects
 from ._errors import (
     NO_DEVICE,
     NOT_SUPPORTED,
@@ -42,7 +42,7 @@ class _SymbolInfo(ctypes.Structure):
 @functools.cache
 def library() -> ctypes.CDLL:
     loaded = _load()
-    _stacks.introduce_interpreter(loaded, PACKAGE)
+    _interpreter.introduce(loaded, PACKAGE)
     return loaded
 
 

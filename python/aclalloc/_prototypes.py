@@ -35,7 +35,6 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "aclallocEndStream": (c_int, c_void_p),
     "aclallocFindShared": (c_int, POINTER(c_void_p), POINTER(c_size_t), c_char_p, c_int32),
     "aclallocFollowFrames": (c_int, c_void_p, POINTER(c_size_t), c_size_t, c_size_t),
-    "aclallocFollowOnlyOwnFrames": (c_int,),
     "aclallocFollowPython": (c_int, c_void_p, POINTER(c_size_t), c_size_t, c_char_p),
     "aclallocFree": (c_int, c_void_p, c_void_p),
     "aclallocFreeAfterDevice": (c_int, c_void_p),

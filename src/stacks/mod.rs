@@ -6,6 +6,7 @@
 //! its own, except that of the inherited values. Nothing here takes Python's GIL.
 
 mod binaries;
+pub(crate) mod interpreter;
 mod numbering;
 pub(crate) mod python;
 mod symbols;
@@ -22,7 +23,7 @@ use crate::placement::Spreading;
 use crate::process::PerProcess;
 use crate::sync::Mutex;
 use crate::trace::frame::site_of;
-use crate::trace::{self, Frame, StackId};
+use crate::trace::{Frame, StackId};
 
 /// A deeper stack loses its outermost calls. This many fit into a row of a recording.
 const MAX_DEPTH: usize = 256;
@@ -73,10 +74,10 @@ impl Table {
 
 /// The calling thread's Python frames or, if it has none, its native ones.
 pub(crate) fn capture() -> Option<StackId> {
-    python::this_thread().and_then(capture_python).or_else(capture_native)
+    interpreter::this_thread().and_then(capture_python).or_else(capture_native)
 }
 
-fn capture_python(thread: python::Thread) -> Option<StackId> {
+fn capture_python(thread: interpreter::Thread) -> Option<StackId> {
     let table = &mut *TABLE.get().lock();
     let Table { calls, current, python, .. } = table;
     current.clear();
@@ -131,8 +132,9 @@ pub(crate) fn site(stack: StackId) -> Option<Arc<Frame>> {
     site
 }
 
-/// Says whether the interpreter is ending, on this thread. It then frees the frames of all others, so
-/// those get native stacks.
-pub(crate) fn set_python_ending(is_ending: bool) {
-    TABLE.get().lock().python.only_for = is_ending.then(trace::thread_id);
+/// The interpreter is about to end on this thread, and to free the frames of all others. Returns when nobody is
+/// reading those. From then on the other threads have no scopes of frames, and get native stacks.
+pub(crate) fn follow_only_this_thread() {
+    interpreter::end_on_this_thread();
+    drop(TABLE.get().lock());
 }

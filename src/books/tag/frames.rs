@@ -3,23 +3,16 @@
 //! Nothing tells us when a coroutine is suspended or resumed. Instead each allocation looks at its
 //! own thread's frames, for as long as any such scope is open.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
 
 use crate::error::{Error, Result};
 use crate::placement::Spreading;
 use crate::process::Inherited;
-
-pub(crate) trait Interpreter: Send + Sync {
-    fn runs_on_this_thread(&self) -> bool;
-
-    /// Visits the addresses of this thread's frames, from the innermost.
-    fn walk(&self, visit: &mut dyn FnMut(usize) -> ControlFlow<()>) -> ControlFlow<()>;
-}
+use crate::stacks::interpreter;
 
 /// Gives the number of the task that this thread is working on, or a negative one.
 pub(crate) type PresentTask = extern "C" fn() -> i32;
@@ -44,31 +37,11 @@ struct Open<T> {
     last_id: usize,
 }
 
-static INTERPRETER: OnceBox<Box<dyn Interpreter>> = OnceBox::new();
 static PRESENT_TASK: OnceBox<PresentTask> = OnceBox::new();
-/// The interpreter is about to free the frames of all threads but one. It changes only while nobody walks.
-static IS_ENDING: AtomicBool = AtomicBool::new(false);
-static WALKING: Inherited<()> = Inherited::new(());
 
-thread_local! {
-    static ENDS_THE_INTERPRETER: Cell<bool> = const { Cell::new(false) };
-}
-
-/// A process has one interpreter, so the first one stays.
-pub(crate) fn follow(interpreter: impl Interpreter + 'static) {
-    INTERPRETER.get_or_init(|| Box::new(Box::new(interpreter)));
-    IS_ENDING.store(false, SeqCst);
-}
-
-/// Likewise for the one runtime that has tasks.
+/// A process has one runtime with tasks, so the first one stays.
 pub(crate) fn follow_tasks(present_task: PresentTask) {
     PRESENT_TASK.get_or_init(|| Box::new(present_task));
-}
-
-pub(crate) fn follow_only_this_thread() {
-    ENDS_THE_INTERPRETER.set(true);
-    // All inherited values have one lock, which each walk holds.
-    WALKING.with(|()| IS_ENDING.store(true, SeqCst));
 }
 
 impl Place {
@@ -89,7 +62,7 @@ impl<T> Scopes<T> {
     }
 
     pub(crate) fn open(&self, place: Place, scope: T) -> Result<usize> {
-        if matches!(place, Place::Frame(_)) && INTERPRETER.get().is_none() {
+        if matches!(place, Place::Frame(_)) && interpreter::followed().is_none() {
             return Err(Error::invalid("call aclallocFollowFrames first"));
         }
         Ok(self.open.with(|open| {
@@ -126,19 +99,18 @@ impl<T> Scopes<T> {
         if !self.is_any_open() {
             return;
         }
-        let interpreter = INTERPRETER.get().filter(|found| found.runs_on_this_thread());
+        let thread = interpreter::this_thread();
         let task = PRESENT_TASK.get().and_then(|present| present().try_into().ok()).map(Place::Task);
-        if interpreter.is_none() && task.is_none() {
+        if thread.is_none() && task.is_none() {
             return;
         }
         let _ = self.open.with(|open| {
-            let mut visit_key = |key| {
+            let visit_key = |key| {
                 let scopes = open.by_key.get(&key).into_iter().flatten().rev();
                 scopes.filter(|each| each.1.key() == key).try_for_each(|(id, _, scope)| visit(*id, scope))
             };
-            let may_read = !IS_ENDING.load(SeqCst) || ENDS_THE_INTERPRETER.get();
-            interpreter.filter(|_| may_read).into_iter().try_for_each(|found| found.walk(&mut visit_key))?;
-            task.map(Place::key).into_iter().try_for_each(visit_key)
+            let frames = thread.into_iter().flat_map(|thread| thread.frames().chain([thread.address()]));
+            frames.chain(task.map(Place::key)).try_for_each(visit_key)
         });
     }
 }

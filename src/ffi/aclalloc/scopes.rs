@@ -1,7 +1,6 @@
 //! Scopes: of a thread, of an interpreter's frame, and carried to where their work goes on.
 
 use std::ffi::{c_char, c_void};
-use std::ops::ControlFlow;
 use std::sync::atomic::AtomicUsize;
 
 use super::scope_handles;
@@ -11,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::ffi::aclError;
 use crate::ffi::raw::{array, required, required_str, store};
 use crate::guard::guard;
+use crate::stacks::{self, interpreter};
 
 /// Gives this thread's allocations from the built-in allocators a tag, in place of their stream's,
 /// until `aclallocPopTag`. Scopes nest. A tag is made when it is first named.
@@ -63,32 +63,6 @@ pub extern "C" fn aclallocPopScope() -> aclError {
     guard("aclallocPopScope", || scope::pop(|_| Ok(())))
 }
 
-/// An interpreter whose frames form a list, from the innermost one outwards.
-struct LinkedFrames {
-    get_thread: unsafe extern "C" fn() -> *mut c_void,
-    path: Vec<usize>,
-    caller_offset: usize,
-}
-
-impl frames::Interpreter for LinkedFrames {
-    fn runs_on_this_thread(&self) -> bool {
-        // SAFETY: the caller of `aclallocFollowFrames` guarantees that any thread may call it.
-        !unsafe { (self.get_thread)() }.is_null()
-    }
-
-    fn walk(&self, visit: &mut dyn FnMut(usize) -> ControlFlow<()>) -> ControlFlow<()> {
-        // SAFETY: that caller also guarantees the offsets. The frames are this thread's, which is in
-        // our call and so does not change them.
-        let follow =
-            |from: usize, offset| Some(unsafe { *((from + offset) as *const usize) }).filter(|&to| to != 0);
-        // SAFETY: as in `runs_on_this_thread`.
-        let thread = Some(unsafe { (self.get_thread)() } as usize).filter(|&thread| thread != 0);
-        let innermost = self.path.iter().fold(thread, |from, &offset| follow(from?, offset));
-        let frames = std::iter::successors(innermost, |&frame| follow(frame, self.caller_offset));
-        frames.chain(thread).try_for_each(visit)
-    }
-}
-
 /// For the binding of a language with coroutines: says how to find a thread's frames, for
 /// `aclallocOpenFrameScope`. The first description holds for the whole process.
 ///
@@ -107,9 +81,8 @@ pub unsafe extern "C" fn aclallocFollowFrames(
 ) -> aclError {
     guard("aclallocFollowFrames", || {
         let get_thread = getThread.ok_or_else(|| Error::invalid("getThread is NULL"))?;
-        // SAFETY: the caller guarantees the offsets.
-        let path = unsafe { array(path, pathLength, "path") }?.to_vec();
-        frames::follow(LinkedFrames { get_thread, path, caller_offset: callerOffset });
+        // SAFETY: the caller guarantees the description.
+        unsafe { interpreter::follow(get_thread, array(path, pathLength, "path")?, callerOffset) };
         Ok(())
     })
 }
@@ -119,7 +92,7 @@ pub unsafe extern "C" fn aclallocFollowFrames(
 #[unsafe(no_mangle)]
 pub extern "C" fn aclallocFollowOnlyOwnFrames() -> aclError {
     guard("aclallocFollowOnlyOwnFrames", || {
-        frames::follow_only_this_thread();
+        stacks::follow_only_this_thread();
         Ok(())
     })
 }

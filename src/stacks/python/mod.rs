@@ -14,9 +14,9 @@ use once_cell::race::OnceBox;
 
 pub(crate) use self::objects::Layout;
 use self::objects::Running;
-pub(super) use self::objects::Thread;
+use super::interpreter::Thread;
 use crate::placement::Spreading;
-use crate::trace::{self, Frame};
+use crate::trace::Frame;
 
 /// Beyond this, all that is remembered is worked out anew.
 const MAX_REMEMBERED_BYTES: usize = 16 << 20;
@@ -24,15 +24,11 @@ const MAX_REMEMBERED_BYTES: usize = 16 << 20;
 const SHIM: &str = "<shim>";
 
 /// With the folder of the Python package, whose frames are left out.
-static INTERPRETER: OnceBox<(Layout, String)> = OnceBox::new();
+static PYTHON: OnceBox<(Layout, String)> = OnceBox::new();
 
 /// A process has one interpreter, so the first one stays.
 pub(crate) fn follow(layout: Layout, package: &str) {
-    INTERPRETER.get_or_init(|| Box::new((layout, format!("{package}/"))));
-}
-
-pub(super) fn this_thread() -> Option<Thread> {
-    INTERPRETER.get()?.0.this_thread()
+    PYTHON.get_or_init(|| Box::new((layout, format!("{package}/"))));
 }
 
 #[derive(Default)]
@@ -40,8 +36,6 @@ pub(super) struct Reader {
     /// By the code's address and the instruction.
     remembered: HashMap<(usize, usize), Remembered, Spreading>,
     remembered_bytes: usize,
-    /// The thread that is ending the interpreter.
-    pub(super) only_for: Option<u32>,
 }
 
 struct Remembered {
@@ -76,13 +70,11 @@ impl Reader {
         stack: &mut Vec<u32>,
         mut number: impl FnMut(Frame) -> u32,
     ) {
-        if self.only_for.is_some_and(|ending| ending != trace::thread_id()) {
-            return;
-        }
-        thread.walk(depth, |running| {
+        let Some((layout, package)) = PYTHON.get() else { return };
+        layout.walk(thread, depth, |running| {
             stack.extend(match self.remembered.get(&(running.code, running.instruction)) {
                 Some(known) if known.fits(running) => known.call,
-                _ => self.learn(running, thread.layout, &mut number),
+                _ => self.learn(running, layout, package, &mut number),
             });
         });
     }
@@ -92,15 +84,14 @@ impl Reader {
         &mut self,
         running: &Running,
         layout: &Layout,
+        package: &str,
         number: &mut dyn FnMut(Frame) -> u32,
     ) -> Option<u32> {
         let find_line = if layout.has_lines_in_pairs() { lines::in_pairs } else { lines::in_locations };
         let (step, read) = find_line(running.lines, running.instruction);
         let line = step.and_then(|step| u32::try_from(i64::from(running.first_line) + step).ok());
         let file = running.file.decode();
-        let is_shown =
-            file != SHIM && INTERPRETER.get().is_some_and(|(_, package)| !file.starts_with(package));
-        let line = line.filter(|&line| line > 0 && is_shown);
+        let line = line.filter(|&line| line > 0 && file != SHIM && !file.starts_with(package));
         let call = line.map(|line| number(Frame::new(&running.name.decode(), &file, line)));
 
         if self.remembered_bytes > MAX_REMEMBERED_BYTES {

@@ -1,12 +1,9 @@
-//! Reads CPython's frames and code objects where they lie, without the GIL.
-//!
-//! # Invariant
-//!
-//! Only the calling thread's frames are read. It is inside our call, so they stand still, and they keep their
-//! code objects alive. What is read of those never changes.
+//! Reads what CPython's frames are running, without the GIL. A frame keeps its code object alive, and what is
+//! read of that never changes.
 
-use std::ffi::c_void;
 use std::slice;
+
+use crate::stacks::interpreter::Thread;
 
 /// The offsets that every supported version has alike, and that the Python package checks.
 const TYPE: usize = 8;
@@ -20,12 +17,7 @@ const FLAG_BITS: usize = 3;
 
 /// Offsets in bytes, in the order of `aclallocFollowPython`.
 pub(crate) struct Layout {
-    get_thread: unsafe extern "C" fn() -> *mut c_void,
     code_type: usize,
-    /// From a thread's state to what holds its innermost frame, or 0 if it holds that itself.
-    holder: usize,
-    innermost: usize,
-    caller: usize,
     code: usize,
     instruction: usize,
     /// 0 in 3.10, whose frames have the instruction's index instead of its address.
@@ -55,13 +47,6 @@ pub(super) struct Running<'a> {
     pub(super) first_line: i32,
 }
 
-/// The state of the thread that asked for it.
-#[derive(Clone, Copy)]
-pub(in crate::stacks) struct Thread {
-    pub(super) layout: &'static Layout,
-    state: *mut c_void,
-}
-
 /// # Safety
 /// There must be such a value at the offset.
 unsafe fn read<T>(object: usize, offset: usize) -> T {
@@ -70,24 +55,15 @@ unsafe fn read<T>(object: usize, offset: usize) -> T {
 }
 
 impl Layout {
-    /// `None` unless there are 13 numbers.
+    /// `None` unless there are 10 numbers.
     ///
     /// # Safety
-    /// They must be true of this process's interpreter, and any thread may call `get_thread` at any time.
-    pub(crate) unsafe fn new(
-        get_thread: unsafe extern "C" fn() -> *mut c_void,
-        numbers: &[usize],
-    ) -> Option<Self> {
-        let (&[code_type, holder, innermost, caller, code, instruction], of_code) =
-            numbers.split_first_chunk()?;
-        let [instructions, name, file, lines, first_line, ascii_text, other_text] =
-            of_code.try_into().ok()?;
+    /// They must be true of the interpreter that is followed.
+    pub(crate) unsafe fn new(numbers: &[usize]) -> Option<Self> {
+        let (&[code_type, code, instruction, instructions], rest) = numbers.split_first_chunk()?;
+        let [name, file, lines, first_line, ascii_text, other_text] = rest.try_into().ok()?;
         Some(Self {
-            get_thread,
             code_type,
-            holder,
-            innermost,
-            caller,
             code,
             instruction,
             instructions,
@@ -100,10 +76,13 @@ impl Layout {
         })
     }
 
-    pub(super) fn this_thread(&'static self) -> Option<Thread> {
-        // SAFETY: the promise of `new`.
-        let state = unsafe { (self.get_thread)() };
-        (!state.is_null()).then_some(Thread { layout: self, state })
+    /// Visits at most `depth` frames, from the innermost.
+    #[inline]
+    pub(super) fn walk(&self, thread: Thread, depth: usize, mut visit: impl FnMut(&Running)) {
+        for frame in thread.frames().take(depth) {
+            // SAFETY: the frame stays on the stack until our caller returns.
+            unsafe { self.running(frame) }.inspect(&mut visit);
+        }
     }
 
     pub(super) fn has_lines_in_pairs(&self) -> bool {
@@ -154,23 +133,6 @@ impl Layout {
             let length = width * read::<usize>(object, LENGTH);
             let bytes = if start == 0 { &[] } else { slice::from_raw_parts(start as *const u8, length) };
             Text { width: width.max(1), bytes }
-        }
-    }
-}
-
-impl Thread {
-    /// Visits at most `depth` frames, from the innermost. The interpreter must not be ending on another thread.
-    #[inline]
-    pub(super) fn walk(self, depth: usize, mut visit: impl FnMut(&Running)) {
-        let layout = self.layout;
-        // SAFETY: the offsets are true by the promise of `Layout::new`, and the frames are this thread's.
-        let follow = |from: usize, offset| Some(unsafe { read::<usize>(from, offset) }).filter(|&to| to != 0);
-        let state = self.state as usize;
-        let holder = if layout.holder == 0 { Some(state) } else { follow(state, layout.holder) };
-        let innermost = holder.and_then(|holder| follow(holder, layout.innermost));
-        for frame in std::iter::successors(innermost, |&frame| follow(frame, layout.caller)).take(depth) {
-            // SAFETY: the frame stays on the stack until our caller returns.
-            unsafe { layout.running(frame) }.inspect(&mut visit);
         }
     }
 }
