@@ -40,6 +40,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "aclallocFreeAfterDevice": (c_int, c_void_p),
     "aclallocFreeOnDevice": (c_int, c_void_p, c_int32, c_void_p),
     "aclallocFreeOnOwnStream": (c_int, c_void_p),
+    "aclallocGetBackendSetting": (c_char_p,),
     "aclallocGetCpuStream": (c_void_p,),
     "aclallocGetCurrentGpu": (c_int, POINTER(c_int32)),
     "aclallocGetMemoryInfo": (c_int, c_int32, POINTER(c_size_t), POINTER(c_size_t)),

@@ -130,6 +130,11 @@ pub(crate) fn fix_backend() -> Result<BackendChoice> {
     with_state(State::fix)
 }
 
+/// The back end that is asked for so far, which this does not fix.
+pub(crate) fn asked_backend() -> BackendChoice {
+    with_state(|state| state.backend).unwrap_or_default()
+}
+
 /// Records the back end that was really chosen. `None` says that selection failed, so that the
 /// program may ask for another.
 pub(crate) fn settle_backend(chosen: Option<BackendChoice>) {

@@ -221,3 +221,13 @@ def test_looking_for_a_gpu_does_not_start_cuda(variables, is_on_gpu):
     """
     env = ON_FAKE | {"ACLALLOC_CONFIG": "", "CUDA_VISIBLE_DEVICES": "0"} | variables
     assert python(code, env=env).stdout == f"{is_on_gpu}\n"
+
+
+def test_a_back_end_that_the_program_sets_before_its_import_counts():
+    code = """
+        import aclalloc
+        from aclalloc._run import gpus
+        aclalloc.configure(backend="host")
+        print(gpus.are_in_use())
+    """
+    assert python(code, env=ON_FAKE | {"ACLALLOC_CONFIG": "", "CUDA_VISIBLE_DEVICES": "0"}).stdout == "False\n"

@@ -14,6 +14,7 @@ import sys
 
 from .._control import configure
 from .._errors import Error
+from .._library import function
 
 _DRIVER = "libcuda.so.1"
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -54,8 +55,7 @@ def are_in_use() -> bool:
 
 
 def _backend() -> str:
-    settings = os.environ.get("ACLALLOC_CONFIG", "").lower()
-    return str(["auto", *re.findall(r"(?:^|,)\s*backend\s*[=:]\s*(\w+)", settings)][-1])
+    return str(function("aclallocGetBackendSetting")().decode())
 
 
 def _may_any_be_visible() -> bool:

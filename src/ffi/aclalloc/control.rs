@@ -5,7 +5,7 @@ use std::ptr;
 
 use once_cell::race::OnceBox;
 
-use crate::config::AttachSettings;
+use crate::config::{self, AttachSettings, BackendChoice};
 use crate::ffi::allocator::stream_key;
 use crate::ffi::raw::{optional_str, required, required_str, write_optional};
 use crate::ffi::{aclError, aclrtStream};
@@ -18,6 +18,18 @@ use crate::router;
 #[unsafe(no_mangle)]
 pub extern "C" fn aclallocGetVersion() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// The value of the setting `backend`: `"auto"`, `"cuda"` or `"host"`. Asking starts no driver, and leaves the
+/// setting open to change. The string lives as long as the process.
+#[unsafe(no_mangle)]
+pub extern "C" fn aclallocGetBackendSetting() -> *const c_char {
+    let name = || match config::asked_backend() {
+        BackendChoice::Auto => c"auto",
+        BackendChoice::Cuda => c"cuda",
+        BackendChoice::Host => c"host",
+    };
+    guard_or("aclallocGetBackendSetting", c"auto", || Ok(name())).as_ptr()
 }
 
 /// Changes process-wide settings, given as `"key=value,key=value"`: `backend=auto|cuda|host`,
