@@ -116,7 +116,7 @@ class Stay:
         frames = owners(sys._getframe(1), tags_by_frame)
         with within_awaiting_stays():
             handle = self._request(frames, _ASYNCHRONOUS)
-        stay = TaskStay(handle)
+        stay = TaskStay(handle, frames[-1])
         try:
             await _turns.wait_asynchronously(handle)
             self._open_in(frames, handle)

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import importlib.util
 import inspect
+import itertools
 import os
 import signal
 import subprocess
@@ -147,17 +148,21 @@ def test_a_task_that_its_models_own_task_awaits_gets_an_error_or_goes_ahead():
         async with model.active(timeout=20):
             check(model)
 
+    async def by_way_of(start):
+        await start(use(a))
+
     async def in_a_group(work):
         async with asyncio.TaskGroup() as group:
             group.create_task(work)
 
     async def main():
-        ways = [asyncio.create_task, asyncio.gather, lambda work: asyncio.gather(asyncio.gather(work))]
+        ways = [asyncio.create_task, asyncio.gather, asyncio.shield]
+        ways += [in_a_group] * hasattr(asyncio, "TaskGroup")
         async with b.active():
-            for start in ways + [in_a_group] * hasattr(asyncio, "TaskGroup"):
+            for outer, inner in itertools.product(ways, [lambda work: work, *ways]):
                 with pytest.raises(Exception) as raised:
-                    await start(use(a))
-                assert "deadlock" in str(getattr(raised.value, "exceptions", raised.value))
+                    await outer(by_way_of(inner))
+                assert "deadlock" in repr(raised.value)
             waiting = asyncio.ensure_future(use(a))
             await asyncio.sleep(A_WHILE)
             await asyncio.gather(hurry(b))
@@ -166,6 +171,29 @@ def test_a_task_that_its_models_own_task_awaits_gets_an_error_or_goes_ahead():
     async def hurry(model):
         async with model.active(timeout=0):
             pass
+
+    asyncio.run(main())
+
+
+@room_for_one
+def test_a_generator_that_another_task_finishes_is_no_deadlock():
+    a, b = load("a", "b")
+
+    async def tokens():
+        async with b.active():
+            yield
+
+    async def use_a():
+        async with a.active(timeout=20):
+            check(a)
+
+    async def finish(generator):
+        await asyncio.sleep(A_WHILE)
+        await generator.aclose()
+
+    async def main():
+        await anext(generator := tokens())
+        await asyncio.gather(use_a(), finish(generator))
 
     asyncio.run(main())
 
