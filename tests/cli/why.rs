@@ -74,6 +74,26 @@ fn a_leak_shows_with_no_failure_no_mark_and_no_stacks() {
 }
 
 #[test]
+fn the_layers_of_one_forward_pass_are_no_leak_and_kept_passes_are() {
+    let growing = |passes: usize, layers: usize| {
+        let mut log = String::from("Action,Pointer,Size,Stream,Device,Stack,Detail\n");
+        // The first line embeds the input, and the second is the loop over the layers.
+        for line in 0..2 {
+            let frame = format!(r#"{{""function"":""forward"",""file"":""/m.py"",""line"":{}}}"#, line + 1);
+            log += &format!("frame,,,,,{line},\"{frame}\"\nstack,,,,,{line},[{line}]\n");
+        }
+        let stacks = [vec![0], vec![1; layers]].concat().repeat(passes);
+        log.extend(stacks.iter().zip(1..).map(|(stack, at)| format!("allocate,{at:x},{MIB},0,0,{stack},\n")));
+        log += &format!("allocate failure,0,{MIB},0,0,1,\n");
+        why(&[&scratch_file("passes.csv", log.as_bytes()), "--no-replay"])["growing"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!([growing(1, 24), growing(6, 4)], [0, 2]);
+}
+
+#[test]
 fn a_moment_is_chosen_by_name_event_or_time() {
     let file = leak("moments.csv", "log", "");
     for (at, expected) in [

@@ -3,11 +3,13 @@
 //! A *rise* is an allocation after which its site never again holds as little as before. A site kept growing if
 //! its rises come steadily up to the end. That leaves out weights and optimiser states, which come in bursts. A
 //! step's own blocks are left out too, since a rise counts only if it is older than any block that the site freed.
+//! Before it has freed any, rises do not count if they all lie in one forward pass.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
+use super::passes::Passes;
 use super::sites::{SiteId, Sites};
 use crate::trace::Trace;
 
@@ -36,6 +38,7 @@ pub struct Growth {
 struct Course {
     live: u64,
     longest_life: usize,
+    first_allocation: Option<usize>,
     latest_allocation: usize,
     /// Each with the bytes before it.
     rises: Vec<(u32, u64)>,
@@ -47,11 +50,12 @@ pub(super) fn find(trace: &Trace, sites: &Sites, work_end: usize) -> Vec<Growth>
     let last_failure = trace.failures.last().map(|failure| failure.after_events);
     let ends = [Some(work_end), last_failure, late_peak];
 
-    let mut courses = vec![Course::default(); sites.count()];
+    let (mut courses, passes) = (vec![Course::default(); sites.count()], Passes::of(trace));
     let mut found = BTreeMap::<SiteId, Growth>::new();
     for step in trace.steps().take(ends.into_iter().flatten().max().unwrap_or(0)) {
         let course = &mut courses[sites.of_stack(step.stack)];
         if !step.is_free() {
+            course.first_allocation.get_or_insert(step.index);
             course.latest_allocation = step.index;
             course.rises.extend((trace.lines[step.index] > 0).then_some((step.index as u32, course.live)));
         }
@@ -62,9 +66,9 @@ pub(super) fn find(trace: &Trace, sites: &Sites, work_end: usize) -> Vec<Growth>
         if ends.contains(&Some(step.index + 1)) {
             let until = step.index + 1;
             let least_span = if last_failure == Some(until) { 0 } else { until / RUN_PER_SPAN };
-            for growth in
-                (0..).zip(&courses).filter_map(|(site, course)| course.judge(site, until, least_span))
-            {
+            let rising =
+                (0..).zip(&courses).filter_map(|(site, course)| course.judge(site, until, least_span));
+            for growth in rising.filter(|growth| !passes.have_both(growth.gains.start, growth.gains.end)) {
                 let best = found.entry(growth.site).or_insert_with(|| growth.clone());
                 if growth.rises >= best.rises {
                     *best = growth;
@@ -74,7 +78,10 @@ pub(super) fn find(trace: &Trace, sites: &Sites, work_end: usize) -> Vec<Growth>
     }
 
     for site in trace.growing_stacks.iter().map(|&stack| sites.of_stack(stack)) {
-        let Course { live, latest_allocation, .. } = courses[site];
+        let Course { live, first_allocation, latest_allocation, .. } = courses[site];
+        if first_allocation.is_some_and(|first| passes.have_both(first, latest_allocation)) {
+            continue;
+        }
         let gains = 0..latest_allocation;
         let unseen = Growth { site, from_bytes: 0, to_bytes: live, rises: 0, until: work_end, gains };
         found.entry(site).or_insert(unseen).gains.start = 0;

@@ -7,6 +7,7 @@
 mod growth;
 mod holdings;
 mod moment;
+mod passes;
 mod sites;
 mod teardown;
 #[cfg(test)]
