@@ -13,8 +13,9 @@ from ._control import MemoryInfo, attach, configure, detach, memory_info, reset_
 from ._errors import Error, OutOfMemoryError, TimeoutError, UnsupportedRuntimeError
 from ._insight import check_blocks, dump_snapshot, metrics, snapshot
 from ._library import include_dir, library_path
-from ._memory import CPU, cpu_stream, free, malloc, record_stream
+from ._memory import cpu_stream, free, malloc, record_stream
 from ._models import Model, outside_models
+from ._objects import CPU
 from ._pressure import Shortage, add_pressure_callback, collect_garbage, remove_pressure_callback
 from ._shared import Shared, find_shared, open_shared
 from ._tags import configure_tag, sleep, tag, tags, wake

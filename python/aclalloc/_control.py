@@ -5,9 +5,10 @@ from ctypes import byref, c_size_t, c_uint64
 from typing import NamedTuple
 
 from . import _streams
+from ._arguments import as_optional_text, as_size, as_stream, as_text
 from ._default_device import or_default
 from ._errors import Error
-from ._library import as_optional_text, as_size, as_stream, as_text, checked, listed_by
+from ._library import checked, listed_by
 from ._objects import LEGACY_STREAM, Device, Stream
 
 Setting = str | int | float | bool | os.PathLike[str] | None

@@ -4,8 +4,9 @@ Without a GPU the host stands in for device 0 and is the CPU too. A program that
 pool would then get one answer there, and another on a machine with a GPU.
 """
 
+from ._arguments import as_device
 from ._errors import NO_DEVICE, Error
-from ._library import as_device, lacks_gpu
+from ._library import lacks_gpu
 from ._objects import Device
 
 _serves_cpu = False

@@ -44,10 +44,10 @@ def fingerprint(path: Path) -> object:
 
 
 @contextlib.contextmanager
-def turn(lock: Path, patience_seconds: float) -> Iterator[None]:
+def locked(lock: Path, patience_seconds: float) -> Iterator[None]:
     """Waits for other processes, so that work is not done twice. It must be harmless if it is.
 
-    The kernel ends the turn of a process that dies, also if its children live on. The block runs anyway
+    The kernel ends the lock of a process that dies, also if its children live on. The block runs anyway
     where the file cannot be made or locked, and when a stopped process has used up the patience.
     """
     deadline = time.monotonic() + patience_seconds

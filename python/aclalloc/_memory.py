@@ -3,20 +3,18 @@
 from ctypes import byref, c_void_p
 
 from . import _streams
+from ._arguments import as_device, as_size, as_stream
 from ._default_device import note_cpu_use
 from ._errors import Error
-from ._library import as_device, as_size, as_stream, checked, function
-from ._library import current_gpu as current_gpu
-from ._objects import CPU as CPU
-from ._objects import LEGACY_STREAM as LEGACY_STREAM
-from ._objects import PER_THREAD_STREAM as PER_THREAD_STREAM
-from ._objects import Device, Stream, device_of_stream
+from ._library import checked, current_gpu, function
+from ._objects import CPU, LEGACY_STREAM, PER_THREAD_STREAM, Device, Stream, device_of_stream
 
 _malloc = checked("aclallocMallocOnDevice")
 _malloc_for_any_stream = checked("aclallocMallocForAnyStream")
 _malloc_for_runtime = checked("aclallocMallocForRuntime")
 _free_after_device = checked("aclallocFreeAfterDevice")
 _free = checked("aclallocFreeOnDevice")
+_free_on_stream = checked("aclallocFree")
 _free_on_own_stream = checked("aclallocFreeOnOwnStream")
 _record_stream = checked("aclallocRecordStream")
 _wait_for_device = checked("aclallocWaitForDevice")
@@ -76,6 +74,14 @@ def free_on_own_stream(address: int) -> None:
 def free_after_device(address: int) -> None:
     """Frees with the safety of `cudaFree`, but without its wait. Only a bad address makes it fail."""
     _free_after_device(as_size(address, "address"))
+
+
+def free_for_good(address: int, stream: int) -> None:
+    """For a runtime that never tries a free again. A default stream is that of the current GPU."""
+    try:
+        _free_on_stream(address, stream)
+    except Error:
+        free_after_device(address)
 
 
 def record_stream(address: int, stream: Stream) -> None:

@@ -10,10 +10,11 @@ from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import FrameType
 
 from . import _scopes, _turns
+from ._arguments import as_text
 from ._control import Setting, stats
 from ._errors import Error
 from ._frames import FrameScopes, tags_by_frame
-from ._library import as_text, checked, function
+from ._library import checked, function
 from ._objects import Device
 from ._owners import is_looped_over, is_plain_with, owners
 from ._tags import configure_tag

@@ -5,11 +5,12 @@ import sys
 import types
 from collections.abc import Callable
 
+from ._arguments import as_text
 from ._carry import follow_to_thread
 from ._decorate import Function, decorate
 from ._errors import Error
 from ._frames import FrameScopes, tags_by_frame
-from ._library import as_text, checked
+from ._library import checked
 from ._owners import is_plain_with, owners
 
 _push_tag = checked("aclallocPushTag")

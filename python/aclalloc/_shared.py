@@ -2,8 +2,9 @@
 
 from ctypes import byref, c_int32, c_size_t, c_void_p
 
+from ._arguments import as_device, as_size, as_text
 from ._errors import Error
-from ._library import as_device, as_size, as_text, checked
+from ._library import checked
 from ._objects import Device
 
 _open = checked("aclallocOpenShared")

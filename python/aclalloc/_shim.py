@@ -64,7 +64,7 @@ class _Shim:
         compiler = Compiler(self._source)
         log = self._file.with_suffix(f".{_hash(compiler.identity())}.log")
         earlier_failure = _time_of(log)
-        with _files.turn(self._file.with_suffix(".lock"), PATIENCE_SECONDS):
+        with _files.locked(self._file.with_suffix(".lock"), PATIENCE_SECONDS):
             if library := self._load_cached():
                 return library
             self._repeat_failure(log, earlier_failure)

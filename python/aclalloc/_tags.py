@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable
 
+from ._arguments import as_optional_text, as_text
 from ._control import Setting, settings_text
 from ._default_device import or_default
-from ._library import as_optional_text, as_text, checked, listed_by
+from ._library import checked, listed_by
 from ._objects import Device
 from ._scopes import Scope
 
@@ -23,7 +24,8 @@ def tag(name: str, /, **settings: Setting) -> Scope:
     """Gives a tag to what a `with` block or a decorated function allocates, and whatever that calls.
 
     While the block is suspended, at an `await` or a `yield`, other code is not charged. Nor are the
-    tasks and threads that it starts, except for `asyncio.to_thread` and PyTorch's backward pass. `settings` go to `configure_tag`, and outlast the block.
+    tasks and threads that it starts, except for `asyncio.to_thread` and PyTorch's backward pass. `settings`
+    go to `configure_tag`, and outlast the block.
     """
     if not isinstance(name, str):
         raise TypeError(f'tag must be a string, as in aclalloc.tag("weights"), not {type(name).__name__}')
@@ -31,7 +33,10 @@ def tag(name: str, /, **settings: Setting) -> Scope:
 
 
 def configure_tag(tag: str, settings: str = "", /, **more: Setting) -> None:
-    """Changes a tag's `budget`, `reserve` or `vmm`, or a model's settings, as in `configure_tag("cache", budget="2GiB")`."""
+    """Changes a tag's `budget`, `reserve` or `vmm`, or a model's settings.
+
+    For example: `configure_tag("cache", budget="2GiB")`.
+    """
     _configure_tag(as_text(tag, "tag"), settings_text(settings, more))
 
 

@@ -14,9 +14,9 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _torch_read_only
+from ._arguments import as_text
 from ._control import stat, trim
 from ._errors import Error, OutOfMemoryError
-from ._library import as_text
 from ._objects import CPU
 from ._shared import Shared, find_shared, open_shared
 from ._torch_description import Description, put_together, take_apart

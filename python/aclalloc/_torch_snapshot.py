@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ._errors import Error
-from ._memory import CPU
+from ._objects import CPU
 
 Record = dict[str, Any]
 

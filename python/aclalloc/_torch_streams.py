@@ -9,7 +9,7 @@ from typing import Any
 from . import _streams
 from ._hooks import after
 from ._library import function
-from ._memory import LEGACY_STREAM
+from ._objects import LEGACY_STREAM
 
 _CUDA = 1
 """`c10::DeviceType::CUDA`."""

@@ -5,10 +5,11 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ._arguments import as_device, as_size
 from ._control import configure, trim
 from ._errors import INVALID_DEVICE, INVALID_PARAM, Error, OutOfMemoryError
-from ._library import as_device, as_size, checked, current_gpu
-from ._memory import free_after_device, malloc, malloc_for_any_stream
+from ._library import current_gpu
+from ._memory import free_for_good, malloc, malloc_for_any_stream
 from ._objects import LEGACY_STREAM, PER_THREAD_STREAM, Device
 from ._runtime import require
 
@@ -16,9 +17,6 @@ __all__ = ["install", "resource"]
 
 # Earlier buffers cannot be told which stream frees them.
 _OLDEST = (1, 2)
-
-# It takes a stream of any GPU. A default one is that of the current GPU, as it is to cuda.core.
-_free = checked("aclallocFree")
 
 # For each call of `install`: whether it covers a GPU, and by `id` the Device objects that have been set since.
 _installs: list[tuple[Callable[[int], bool], weakref.WeakValueDictionary[int, Any]]] = []
@@ -120,11 +118,7 @@ def _resource_type() -> Any:
             return core.Buffer.from_handle(address, size, mr=self, stream=stream)
 
         def deallocate(self, ptr: Any, size: int, *, stream: Any) -> None:
-            address, handle = as_size(int(ptr), "ptr"), handle_of(stream)
-            try:
-                _free(address, handle)
-            except Error:
-                free_after_device(address)  # cuda.core never tries a free again.
+            free_for_good(as_size(int(ptr), "ptr"), handle_of(stream))
 
         def trim(self, min_bytes_to_keep: int = 0) -> None:
             trim(self._gpu, keep=min_bytes_to_keep)

@@ -11,10 +11,11 @@ from ctypes import byref, c_void_p
 from typing import Any
 
 from . import _cupy_native, _cupy_streams
+from ._arguments import as_size
 from ._control import trim
 from ._errors import Error, OutOfMemoryError
 from ._garbage import collect
-from ._library import as_size, function, last_error
+from ._library import function, last_error
 from ._memory import free_on_own_stream, malloc_for_runtime
 from ._objects import cupys_default_stream
 from ._runtime import require

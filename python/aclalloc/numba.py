@@ -15,7 +15,8 @@ from . import _streams
 from ._control import trim
 from ._errors import Error, OutOfMemoryError
 from ._hooks import after
-from ._memory import PER_THREAD_STREAM, free_after_device, malloc_for_any_stream, wait_for_device
+from ._memory import free_after_device, malloc_for_any_stream, wait_for_device
+from ._objects import PER_THREAD_STREAM
 from ._runtime import require
 
 __all__ = ["flush", "install"]

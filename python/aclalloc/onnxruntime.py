@@ -6,11 +6,11 @@ from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_uint32, c_void_
 from typing import Any
 
 from . import _shim
+from ._arguments import as_device
 from ._default_device import note_cpu_use
 from ._errors import Error, UnsupportedRuntimeError
-from ._library import address_of, as_device, checked
-from ._memory import CPU
-from ._objects import Device
+from ._library import address_of, checked
+from ._objects import CPU, Device
 from ._runtime import require
 
 __all__ = ["cuda_provider", "session_options"]

@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
+from ._arguments import as_device
 from ._errors import NO_DEVICE, Error, OutOfMemoryError
-from ._library import as_device
 from ._memory import free, free_after_device, malloc
 from ._objects import Device
 from ._runtime import require

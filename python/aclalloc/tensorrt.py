@@ -7,13 +7,12 @@ from types import ModuleType
 from typing import Any
 
 from ._errors import Error, UnsupportedRuntimeError
-from ._library import checked
-from ._memory import LEGACY_STREAM, current_gpu, free_after_device, malloc, malloc_for_any_stream
+from ._library import current_gpu
+from ._memory import free_after_device, free_for_good, malloc, malloc_for_any_stream
+from ._objects import LEGACY_STREAM
 from ._runtime import require
 
 __all__ = ["allocator"]
-
-_free = checked("aclallocFree")
 
 
 def allocator(tensorrt: ModuleType | None = None) -> Any:
@@ -77,14 +76,11 @@ def _allocate(size: int, alignment: int, stream: int) -> int:
 
 def _deallocate(address: int, stream: int) -> bool:
     """The synchronous `deallocate` arrives with no stream, and stands for `cudaFree`."""
-    if stream:
-        try:
-            _free(address, stream)
-            return True
-        except Error:
-            pass  # TensorRT never tries a free again.
     try:
-        free_after_device(address or 0)
+        if stream:
+            free_for_good(address or 0, stream)
+        else:
+            free_after_device(address or 0)
     except Error:
         return False
     return True

@@ -19,10 +19,11 @@ from . import (
     _torch_shared,
     _torch_streams,
 )
+from ._arguments import as_stream
 from ._control import memory_info
 from ._errors import Error, UnsupportedRuntimeError
 from ._hooks import after
-from ._library import as_stream, checked, function
+from ._library import checked, function
 from ._objects import Stream
 from ._runtime import require
 

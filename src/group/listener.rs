@@ -138,11 +138,11 @@ impl Post {
             Ok(connection) if connection.is_abandoned() || Arc::strong_count(&self.callers) > MAX_CALLERS => {
             }
             Ok(connection) => {
-                let (answer, _counted) = (self.answer, Arc::clone(&self.callers));
+                let (answer, counted) = (self.answer, Arc::clone(&self.callers));
                 // Without a thread the connection closes, which tells the caller.
                 let _ = thread::Builder::new().name("aclalloc-answer".into()).spawn(move || {
                     serve(&connection, answer);
-                    drop(_counted);
+                    drop(counted);
                 });
             }
             Err(error) => log::warn!("{} refuses a caller: {error}", self.folder),

@@ -230,4 +230,6 @@ def test_a_back_end_that_the_program_sets_before_its_import_counts():
         aclalloc.configure(backend="host")
         print(gpus.are_in_use())
     """
-    assert python(code, env=ON_FAKE | {"ACLALLOC_CONFIG": "", "CUDA_VISIBLE_DEVICES": "0"}).stdout == "False\n"
+    assert (
+        python(code, env=ON_FAKE | {"ACLALLOC_CONFIG": "", "CUDA_VISIBLE_DEVICES": "0"}).stdout == "False\n"
+    )

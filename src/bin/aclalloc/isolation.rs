@@ -7,13 +7,13 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek, Write};
-use std::os::fd::FromRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail, ensure};
+use rustix::fs::{MemfdFlags, memfd_create};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -131,9 +131,7 @@ fn wait(child: libc::pid_t, options: i32) -> Result<Option<ExitStatus>> {
 
 /// Unlike a pipe, it never fills, and no process that the child starts can hold it open.
 fn memory_file() -> Result<File> {
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"aclalloc-result".as_ptr(), libc::MFD_CLOEXEC) };
-    ensure!(descriptor >= 0, "cannot create a file in memory: {}", io::Error::last_os_error());
-    // SAFETY: the descriptor is new, and has no other owner.
-    Ok(unsafe { File::from_raw_fd(descriptor) })
+    memfd_create(c"aclalloc-result", MemfdFlags::CLOEXEC)
+        .map(File::from)
+        .context("cannot create a file in memory")
 }

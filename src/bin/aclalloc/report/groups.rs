@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
+use super::page::shorten;
 use crate::trace::{Event, Trace};
 
 /// With more groups than this, the smallest share the last band.
@@ -76,14 +77,4 @@ impl Groups {
         }
         self
     }
-}
-
-/// Keeps both ends, since long names tend to differ at the last.
-pub(super) fn shorten(name: &str, most_chars: usize) -> String {
-    let characters: Vec<char> = name.chars().collect();
-    if characters.len() <= most_chars {
-        return name.to_owned();
-    }
-    let half = most_chars / 2;
-    characters[..half].iter().chain(&['…']).chain(&characters[characters.len() - half..]).collect()
 }

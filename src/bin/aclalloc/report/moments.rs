@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::groups::shorten;
+use super::page::shorten;
 use super::stack_table::StackTable;
 use crate::story::{Held, Moment, Story, Sweep, When, fullest_moments, own_peaks};
 use crate::trace::{NO_STACK, StackId, Step, Trace};

@@ -27,3 +27,13 @@ fn encode(data: &impl Serialize) -> String {
     // With no `<`, nothing can end the element that holds the data.
     serde_json::to_string(data).expect("the data has no maps").replace('<', "\\u003c")
 }
+
+/// Keeps both ends, since long names tend to differ at the last.
+pub(super) fn shorten(name: &str, most_chars: usize) -> String {
+    let characters: Vec<char> = name.chars().collect();
+    if characters.len() <= most_chars {
+        return name.to_owned();
+    }
+    let half = most_chars / 2;
+    characters[..half].iter().chain(&['…']).chain(&characters[characters.len() - half..]).collect()
+}

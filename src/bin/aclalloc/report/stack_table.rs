@@ -5,8 +5,7 @@
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::groups::shorten;
-use super::page::encoded_length;
+use super::page::{encoded_length, shorten};
 use crate::story::{SiteId, Story, telling_frames};
 use crate::trace::{Frame, StackId};
 

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::{env, iter};
 
 use anyhow::{Context, Result};
+use rustix::process::geteuid;
 
 use crate::common::draft;
 
@@ -65,7 +66,7 @@ fn written_out() -> Result<PathBuf> {
     if let Some(Ok(folder)) = cache.map(|cache| write_to(&cache.join("aclalloc").join(&name))) {
         return Ok(folder);
     }
-    let spare = env::temp_dir().join(format!("aclalloc-{}-{name}", user()));
+    let spare = env::temp_dir().join(format!("aclalloc-{}-{name}", geteuid().as_raw()));
     write_to(&spare).with_context(|| {
         format!(
             "cannot write {FILE} to the cache folder or to {}; set XDG_CACHE_HOME to a folder of your own",
@@ -77,16 +78,11 @@ fn written_out() -> Result<PathBuf> {
 fn write_to(folder: &Path) -> io::Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
     // Python will run whatever lies here.
-    if fs::symlink_metadata(folder)?.uid() != user() {
+    if fs::symlink_metadata(folder)?.uid() != geteuid().as_raw() {
         return Err(io::Error::other("it belongs to another user"));
     }
     if !holds_hook(folder) {
         draft::replace(&folder.join(FILE), |mut file| file.write_all(SOURCE.as_bytes()))?;
     }
     folder.canonicalize()
-}
-
-fn user() -> libc::uid_t {
-    // SAFETY: the call has no precondition.
-    unsafe { libc::geteuid() }
 }

@@ -1,10 +1,13 @@
 //! Waits for the end of a process that is not a child.
 
 use std::fs;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 /// How often a process is looked at where the kernel cannot tell of its end.
-const PAUSE_MS: i32 = 20;
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 pub struct ProcessEnd {
     id: u32,
@@ -14,11 +17,7 @@ pub struct ProcessEnd {
 
 impl ProcessEnd {
     pub fn of(id: u32) -> Self {
-        // SAFETY: the call takes only numbers, and a descriptor that it returns has no other owner.
-        let descriptor = unsafe {
-            let opened = libc::syscall(libc::SYS_pidfd_open, id, 0);
-            (opened >= 0).then(|| OwnedFd::from_raw_fd(opened as RawFd))
-        };
+        let descriptor = Pid::from_raw(id as i32).and_then(|id| pidfd_open(id, PidfdFlags::empty()).ok());
         Self { id, descriptor }
     }
 
@@ -29,15 +28,10 @@ impl ProcessEnd {
 
     /// Waits until `other` can be read at the latest, and says whether the process has ended.
     pub fn has_come(&self, other: BorrowedFd) -> bool {
-        let mut files = [self.descriptor(), other.as_raw_fd()].map(|fd| libc::pollfd {
-            fd,
-            events: libc::POLLIN,
-            revents: 0,
-        });
-        let patience = if self.descriptor.is_some() { -1 } else { PAUSE_MS };
-        // SAFETY: the count is the array's.
-        unsafe { libc::poll(files.as_mut_ptr(), files.len() as libc::nfds_t, patience) };
-        if self.descriptor.is_some() { files[0].revents != 0 } else { !self.is_running() }
+        let files = self.descriptor.iter().map(AsFd::as_fd).chain([other]);
+        let mut files = Vec::from_iter(files.map(|file| PollFd::from_borrowed_fd(file, PollFlags::IN)));
+        let _ = poll(&mut files, self.descriptor.is_none().then_some(&PAUSE));
+        if self.descriptor.is_some() { !files[0].revents().is_empty() } else { !self.is_running() }
     }
 
     /// A zombie is not. Its parent may be reading our standard error to the end before it waits.
@@ -52,7 +46,6 @@ impl ProcessEnd {
 #[cfg(test)]
 mod tests {
     use std::io::{self, Write};
-    use std::os::fd::AsFd;
     use std::process::{Command, Stdio};
 
     use super::*;

@@ -12,8 +12,10 @@ mod catalog;
 mod clock;
 mod devices;
 mod json;
+mod limits;
 mod lines;
 mod meter;
+mod notes;
 mod own_snapshot;
 mod read;
 mod rmm_csv;
@@ -29,50 +31,14 @@ use std::num::NonZeroUsize;
 
 use aclalloc::internal::schema;
 pub use aclalloc::internal::schema::Frame;
-use anyhow::{Result, ensure};
-use serde::Serialize;
 
+use limits::{LIMITS, Limits};
+pub use notes::{Note, Occurrences};
 pub use read::begins_like_one;
 pub use stacks::{FrameId, NO_STACK, StackId, Stacks};
 pub use stand_ins::size_class;
 pub use torch_snapshot::pickle::op as pickle_op;
 pub use variants::Variant;
-
-/// The bounds that turn an endless or hostile file into a quick refusal.
-#[derive(Clone, Copy)]
-struct Limits {
-    line_bytes: usize,
-    /// Or entries of a snapshot.
-    lines: u32,
-    unpacked_bytes: u64,
-    /// In a row, with no data among them. Such bytes pack best, so a small file can hold gigabytes.
-    filler_bytes: u64,
-    /// A program can go through any number of these two, so more are merged and not refused.
-    streams: u16,
-    tags: u16,
-    devices: usize,
-    nesting: u8,
-    snapshot_memory: usize,
-}
-
-const LIMITS: Limits = Limits {
-    line_bytes: 64 << 10,
-    lines: 50_000_000,
-    unpacked_bytes: 4 << 30,
-    filler_bytes: 16 << 20,
-    streams: 4096,
-    tags: 4096,
-    devices: 4096,
-    nesting: 32,
-    snapshot_memory: 1 << 30,
-};
-
-impl Limits {
-    fn check_devices(self, count: usize) -> Result<()> {
-        ensure!(count <= self.devices, "more than {} devices", self.devices);
-        Ok(())
-    }
-}
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct Options {
@@ -119,76 +85,6 @@ pub struct Event {
     pub stream: u16,
     /// An index of `Trace::tags`. A free has the tag of its allocation.
     pub tag: u16,
-}
-
-/// A way in which a row is not replayed as it was written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Note {
-    FailedAllocations,
-    EmptyRequests,
-    FreesFromBeforeRecording,
-    FreesOnAnotherStream,
-    UnendedLastLine,
-    UnreadableTimes,
-    UnreadableTags,
-    NoHistory,
-    ShortHistory,
-    OnlyFrees,
-    UncompletedFrees,
-    HistoryGaps,
-    SegmentGaps,
-    OtherDevices,
-    UnknownActions,
-    MissingStacks,
-    ManyFailures,
-    ManyStreams,
-    ManyTags,
-}
-
-impl Note {
-    fn describe(self) -> &'static str {
-        match self {
-            Self::FailedAllocations => "skipped allocations that failed when they were recorded",
-            Self::EmptyRequests => "skipped requests for 0 bytes and frees of NULL",
-            Self::FreesFromBeforeRecording => "skipped frees of blocks from before the recording",
-            Self::FreesOnAnotherStream => "moved frees to the stream of their allocation",
-            Self::UnendedLastLine => "took a last line with no line end as complete",
-            Self::UnreadableTimes => "left out the time axis, since a time is missing or is not HH:MM:SS",
-            Self::UnreadableTags => {
-                "replaced characters of a tag that are not Unicode, which may merge tags; save the file as UTF-8"
-            }
-            Self::ShortHistory => {
-                "the snapshot has next to no history, so this is little more than its last moment; \
-                 start recording before the work, and raise max_entries or history"
-            }
-            Self::OnlyFrees => "the history has no alloc entries, so all its blocks count as older than it",
-            Self::UncompletedFrees => "ended blocks at free_requested, since their free_completed is missing",
-            Self::HistoryGaps => "the history lacks the allocation or the free of some blocks",
-            Self::SegmentGaps => {
-                "left out the recorded reserved bytes, since segment_alloc or segment_free entries are missing"
-            }
-            Self::NoHistory => {
-                "the snapshot has no history, so this is only its last moment; \
-                 set history=on, or call torch.cuda.memory._record_memory_history(), before the work"
-            }
-            Self::OtherDevices => "took the busiest of several devices; --snapshot-device chooses another",
-            Self::UnknownActions => "skipped entries whose action this release does not know",
-            Self::MissingStacks => "shortened stacks that the file refers to but does not hold in full",
-            Self::ManyStreams => "put the streams beyond the first 4,096 on the last of those",
-            Self::ManyTags => "left out the tags beyond the first 4,096, and kept their blocks",
-            Self::ManyFailures => {
-                "left out failed requests, of which only the earliest and the last are kept"
-            }
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Occurrences {
-    pub rows: u64,
-    /// 0 for what concerns the whole file.
-    pub first_line: u32,
 }
 
 /// What the recorded program's own allocator held, from an event on.
