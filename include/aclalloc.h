@@ -192,6 +192,12 @@ extern "C" {
 const char *aclallocGetVersion(void);
 
 /**
+ * The value of the setting `backend`: `"auto"`, `"cuda"` or `"host"`. Asking starts no driver, and leaves the
+ * setting open to change. The string lives as long as the process.
+ */
+const char *aclallocGetBackendSetting(void);
+
+/**
  * Changes process-wide settings, given as `"key=value,key=value"`: `backend=auto|cuda|host`,
  * `limit=SIZE` and the others of the manual's page on settings.
  *
@@ -994,8 +1000,9 @@ aclError aclallocPublishShared(void *ptr);
 aclError aclallocCloseShared(void *ptr);
 
 /**
- * For the Python package: says how to read CPython's frames under `stacks=on`. The first description holds
- * for the whole process. Frames of files in the folder `package` are left out.
+ * For the Python package, after `aclallocFollowFrames`: says how to read what CPython's frames are running, under
+ * `stacks=on`. The first description holds for the whole process. Frames of files in the folder `package` are
+ * left out.
  *
  * `getThread` is `PyGILState_GetThisThreadState`. `layout` has `count` numbers, which are the address of the
  * type of code objects and then the offsets that the package's `_interpreter.py` lists.
@@ -1010,7 +1017,7 @@ aclError aclallocFollowPython(void *(*getThread)(void),
 
 /**
  * For the Python package: says that the interpreter is about to end on this thread. Later events count as
- * teardown, and the Python frames of other threads are no longer read.
+ * teardown. It includes `aclallocFollowOnlyOwnFrames`.
  */
 aclError aclallocNotePythonExit(void);
 

@@ -39,7 +39,8 @@ class TaskStay:
 
 @contextlib.contextmanager
 def within_awaiting_stays() -> Iterator[None]:
-    futures, seen = [_present_task()], set()
+    futures = [_present_task()]
+    seen: set[Any] = set()
     while futures:
         found = set(_waiting_for(futures.pop())) - seen
         seen |= found
