@@ -1,7 +1,6 @@
 """Callbacks that make room when memory runs out."""
 
 import atexit
-import ctypes
 import dataclasses
 import itertools
 import logging
@@ -10,6 +9,7 @@ from collections.abc import Callable
 
 from ._errors import Error
 from ._garbage import collect
+from ._immortal import immortal
 from ._library import checked
 from ._prototypes import PressureCallback
 
@@ -88,7 +88,6 @@ def _call(device: int, tag: bytes | None, size: int, number: int) -> bool:
 
 
 # One C function serves all callbacks. It is never freed, since a thread may be about to call it.
-_entry_point = PressureCallback(_call)
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_entry_point))
+_entry_point = immortal(PressureCallback(_call))
 # A runtime's threads outlive the interpreter, and must not call into it then.
 atexit.register(_forget_all)

@@ -8,6 +8,7 @@ from typing import Any
 from ._arguments import as_device, as_size
 from ._control import configure, trim
 from ._errors import INVALID_DEVICE, INVALID_PARAM, Error, OutOfMemoryError
+from ._immortal import immortal
 from ._library import current_gpu
 from ._memory import free_for_good, malloc, malloc_for_any_stream
 from ._objects import LEGACY_STREAM, PER_THREAD_STREAM, Device
@@ -82,7 +83,8 @@ def _follow_installs() -> None:
 
 @functools.cache
 def _resource_of(gpu: int) -> Any:
-    return _resource_type()(gpu)
+    # Buffers call it for as long as they live, which may be after this module is cleared.
+    return immortal(_resource_type()(gpu))
 
 
 @functools.cache

@@ -1,11 +1,13 @@
 """RMM, and so cuDF and the rest of RAPIDS."""
 
+import functools
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ._arguments import as_device
 from ._errors import NO_DEVICE, Error, OutOfMemoryError
+from ._immortal import immortal
 from ._memory import free, free_after_device, malloc
 from ._objects import Device
 from ._runtime import require
@@ -30,7 +32,11 @@ def resource(device: Device = 0) -> Any:
     rmm = require("rmm", _OLDEST)
     if (device := as_device(device)) < 0:
         raise Error(f"RMM needs a GPU, and there is no GPU {device}")
+    return rmm.mr.CallbackMemoryResource(*_callbacks(device))
 
+
+@functools.cache
+def _callbacks(device: int) -> tuple[Callable[..., Any], ...]:
     def allocate(size: int, stream: Any) -> int:
         try:
             return malloc(size, device, stream.__cuda_stream__()[1])
@@ -50,7 +56,8 @@ def resource(device: Device = 0) -> Any:
         except Exception:
             pass  # RMM takes no exception here, and the library has logged the failure.
 
-    return rmm.mr.CallbackMemoryResource(allocate, deallocate)
+    # A buffer in a cycle is freed only after the collector has emptied the rest, its resource's functions too.
+    return immortal((allocate, deallocate))
 
 
 def _device_count() -> int:

@@ -2,11 +2,11 @@
 
 import functools
 import sys
-from ctypes import py_object, pythonapi
 from types import ModuleType
 from typing import Any
 
 from ._errors import Error, UnsupportedRuntimeError
+from ._immortal import immortal
 from ._library import current_gpu
 from ._memory import free_after_device, free_for_good, malloc, malloc_for_any_stream
 from ._objects import LEGACY_STREAM
@@ -50,10 +50,8 @@ def _allocator_for(base: Any) -> Any:
             """Declines, so TensorRT allocates and copies."""
             return 0
 
-    instance = Allocator()
     # Engines call it for as long as they live, which may be after this module is cleared.
-    pythonapi.Py_IncRef(py_object(instance))
-    return instance
+    return immortal(Allocator())
 
 
 def _allocate(size: int, alignment: int, stream: int) -> int:

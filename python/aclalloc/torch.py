@@ -1,6 +1,5 @@
 """PyTorch on CUDA."""
 
-import ctypes
 import functools
 import threading
 import warnings
@@ -23,6 +22,7 @@ from ._arguments import as_stream
 from ._control import memory_info
 from ._errors import Error, UnsupportedRuntimeError
 from ._hooks import after
+from ._immortal import immortal
 from ._library import checked, function
 from ._objects import Stream
 from ._runtime import require
@@ -169,7 +169,5 @@ def _trim_with_pytorchs_cache(torch: Any) -> None:
 
 @functools.cache
 def _segment_allocator(torch: Any, free: str) -> Any:
-    allocator = _torch_pluggable.of_functions(torch, "aclallocTorchAllocSegment", free).allocator()
-    # Some versions of PyTorch abort if it dies before its pools, so it never does.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(allocator))
-    return allocator
+    # Some versions of PyTorch abort if it dies before its pools.
+    return immortal(_torch_pluggable.of_functions(torch, "aclallocTorchAllocSegment", free).allocator())

@@ -3,6 +3,7 @@
 RMM has NVIDIA's runtime built in, which starts on no other driver, so the tests queue the work.
 """
 
+import gc
 import sys
 import types
 
@@ -78,6 +79,22 @@ def test_without_a_driver_rmm_gets_no_host_memory():
         aclalloc.rmm.install()
     with pytest.raises(RuntimeError, match="needs GPU memory"):
         aclalloc.rmm.resource().allocate(SIZE)
+
+
+@isolated(ON_BRIDGE)
+def test_a_buffer_in_a_cycle_is_freed_by_the_collector_or_at_exit():
+    import rmm
+
+    def in_a_cycle():
+        resource = aclalloc.rmm.resource()
+        cycle = [rmm.DeviceBuffer(size=SIZE, stream=new_stream()[0], mr=resource)]
+        cycle.append(cycle)
+        return cycle
+
+    in_a_cycle()
+    gc.collect()
+    assert aclalloc.stat("live_bytes") == 0
+    sys.cycle = in_a_cycle()
 
 
 def leave_a_buffer_to_the_exit():
