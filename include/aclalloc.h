@@ -1039,15 +1039,8 @@ aclError aclallocConfigureTag(const char *tag, const char *config);
 const char *aclallocGetTagName(size_t index);
 
 /**
- * The tag that the scopes give to the calling code, or NULL outside any scope. That is the innermost plain
- * tag, or else the innermost model. The string lives as long as that of `aclallocGetTagName`.
- */
-const char *aclallocGetScopeTag(void);
-
-/**
- * A number for what the scopes give to the calling code, or 0 outside any. Unlike the name, it tells one plain
- * tag's blocks in different models apart. Also stores whether that is a model that is loading, unless
- * `isLoading` is NULL.
+ * A number for what the scopes give to the calling code, or 0 outside any. One plain tag has another number in
+ * each model. Also stores whether that is a model that is loading, unless `isLoading` is NULL.
  *
  * # Safety
  * `isLoading` must be NULL or valid for writing.

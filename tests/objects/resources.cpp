@@ -27,7 +27,7 @@ template <class Exception, class Call> bool throws(Call call, const char *cause)
     return false;
 }
 
-std::string_view scope_tag() { return aclallocGetScopeTag() ? aclallocGetScopeTag() : ""; }
+std::uint32_t scope() { return aclallocGetScopeNumber(nullptr); }
 
 void every_size_and_alignment_gives_a_block_of_its_own() {
     struct Piece {
@@ -78,6 +78,7 @@ void scopes_nest_end_in_an_exception_and_stay_on_their_thread() {
     std::pmr::vector<char> outer_bytes(host_resource()), inner_bytes(host_resource());
     {
         TagScope outer("outer");
+        const std::uint32_t of_outer = scope();
         try {
             TagScope inner(std::string("inner"));
             inner_bytes.resize(200);
@@ -85,13 +86,13 @@ void scopes_nest_end_in_an_exception_and_stay_on_their_thread() {
         } catch (int) {
             outer_bytes.resize(100);
         }
-        std::thread([] { REQUIRE(scope_tag().empty()); }).join();
+        std::thread([] { REQUIRE(scope() == 0); }).join();
         for (const std::string &bad : {std::string(), std::string(256, 'x'), std::string("a\0b", 3)})
             REQUIRE(throws<Error>([&] { TagScope refused(bad); }, "tag's name"));
         REQUIRE(throws<Error>([] { TagScope refused(static_cast<const char *>(nullptr)); }, "NULL"));
-        REQUIRE(scope_tag() == "outer");
+        REQUIRE(scope() == of_outer);
     }
-    REQUIRE(scope_tag().empty() && live_bytes("outer") == 100 && live_bytes("inner") == 200);
+    REQUIRE(scope() == 0 && live_bytes("outer") == 100 && live_bytes("inner") == 200);
 }
 
 /// Constructed before the resource, and so destroyed after it would be.

@@ -47,19 +47,16 @@ pub unsafe extern "C" fn aclallocConfigureTag(tag: *const c_char, config: *const
 /// last. The string lives as long as the tag is remembered, and at least until this thread asks for another.
 #[unsafe(no_mangle)]
 pub extern "C" fn aclallocGetTagName(index: usize) -> *const c_char {
-    guard_or("aclallocGetTagName", null(), || Ok(lend(naming::name_at(index))))
+    guard_or("aclallocGetTagName", null(), || {
+        let name = naming::name_at(index).and_then(|name| naming::c_name(&name));
+        let start = name.as_ref().map_or(null(), |name| name.as_ptr());
+        let _ = LAST_NAME.try_with(|last| last.set(name));
+        Ok(start)
+    })
 }
 
-/// The tag that the scopes give to the calling code, or NULL outside any scope. That is the innermost plain
-/// tag, or else the innermost model. The string lives as long as that of `aclallocGetTagName`.
-#[unsafe(no_mangle)]
-pub extern "C" fn aclallocGetScopeTag() -> *const c_char {
-    guard_or("aclallocGetScopeTag", null(), || Ok(lend(TagId::NONE.unless_scoped().name())))
-}
-
-/// A number for what the scopes give to the calling code, or 0 outside any. Unlike the name, it tells one plain
-/// tag's blocks in different models apart. Also stores whether that is a model that is loading, unless
-/// `isLoading` is NULL.
+/// A number for what the scopes give to the calling code, or 0 outside any. One plain tag has another number in
+/// each model. Also stores whether that is a model that is loading, unless `isLoading` is NULL.
 ///
 /// # Safety
 /// `isLoading` must be NULL or valid for writing.
@@ -69,13 +66,6 @@ pub unsafe extern "C" fn aclallocGetScopeNumber(isLoading: *mut bool) -> u32 {
     // SAFETY: the caller's promise.
     unsafe { write_optional(isLoading, tag.sleeps_with().is_some()) };
     tag.0
-}
-
-fn lend(name: Option<Arc<str>>) -> *const c_char {
-    let name = name.and_then(|name| naming::c_name(&name));
-    let start = name.as_ref().map_or(null(), |name| name.as_ptr());
-    let _ = LAST_NAME.try_with(|last| last.set(name));
-    start
 }
 
 /// Gives the physical memory of a tag, or with NULL of the whole pool, back to the driver and keeps
