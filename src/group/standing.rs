@@ -71,9 +71,10 @@ impl Standing {
         self.others.iter().filter(|other| other.surplus() > 0)
     }
 
-    /// Whether another member is about to take memory, or to give up on it.
+    /// Whether another member's request is under way. Even one that has been served keeps its memory from being
+    /// lent until it has ended.
     pub(crate) fn is_unsettled(&self) -> bool {
-        self.has_bids || self.others.iter().any(|other| other.wanted.level > other.held)
+        self.has_bids || self.others.iter().any(|other| other.wanted.level > 0)
     }
 
     /// The most that the member may hold now.

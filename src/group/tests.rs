@@ -233,6 +233,20 @@ fn a_want_goes_before_later_ones_until_it_runs_out() {
 }
 
 #[test]
+fn a_want_that_has_been_served_is_waited_for_until_it_ends() {
+    let table = Table::new("served");
+    let [served, asker] = [0, 0].map(|guarantee| table.member(guarantee).unwrap());
+    let seen =
+        || asker.standing().unwrap().map(|standing| (standing.is_unsettled(), standing.lenders().count()));
+    let mut want = served.want(std::time::Duration::from_secs(60));
+    want.set(70);
+    served.take(70).unwrap();
+    assert_eq!(seen(), Some((true, 0)));
+    drop(want);
+    assert_eq!(seen(), Some((false, 1)));
+}
+
+#[test]
 fn another_versions_ledger_is_refused_while_it_has_members_and_replaced_afterwards() {
     let table = Table::new("version");
     fs::write(table.0.ledger("host"), header().to_bytes_of(2)).unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -49,7 +49,12 @@ pub fn obey() {
 }
 
 fn check(code: aclError) -> Outcome<()> {
-    if code == ACL_SUCCESS { Ok(()) } else { Err(format!("error number {code}").into()) }
+    if code == ACL_SUCCESS {
+        return Ok(());
+    }
+    // SAFETY: a failed call has left its message.
+    let message = unsafe { CStr::from_ptr(aclGetRecentErrMsg()) };
+    Err(format!("error number {code}: {}", message.to_string_lossy()).into())
 }
 
 impl Puppet {
