@@ -113,5 +113,9 @@ TEST_WITH(no_byte_is_wrong_no_request_starves_and_nothing_grows, .only = ON_FAKE
         leave(served[i].model);
     }
     CHECK_ALL_RETURNED();
-    CHECK_EQ(fakeLedger().events + statistic("pinned_reserved_bytes"), 0);
+    /* A trim leaves the unpinning to a thread when its own events have not passed yet, as with these delays. */
+    for (int tries = 0; tries < 1000 && fakeLedger().events + statistic("pinned_reserved_bytes") > 0; tries++)
+        sleepMilliseconds(10), trim(0);
+    CHECK_EQ(statistic("pinned_reserved_bytes"), 0);
+    CHECK_EQ(fakeLedger().events, 0);
 }
