@@ -1,7 +1,9 @@
 """Takes a module apart into a small description and its tensors' storages, and puts it together again."""
 
+import importlib
 import io
 import pickle
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +37,7 @@ def take_apart(torch: Any, module: Any) -> tuple[Description, list[Any]]:
     storages: list[Any] = []
     numbers: dict[tuple[Any, int, int], int] = {}
     tensors: dict[int, Any] = {}
+    parametrize = torch.nn.utils.parametrize
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, part: Any) -> Any:
@@ -48,6 +51,14 @@ def take_apart(torch: Any, module: Any) -> tuple[Description, list[Any]]:
                 numbers[identity] = description.add(_place_of(torch, storage.device), storage.nbytes())
                 storages.append(storage)
             return numbers[identity], torch.uint8 if storage is part else part.dtype
+
+        def reducer_override(self, part: Any) -> Any:
+            if not (isinstance(part, torch.nn.Module) and parametrize.is_parametrized(part)):
+                return NotImplemented
+            # `weight_norm` adds a local function to these hooks, and shared weights cannot be loaded anyway.
+            state = vars(part) | {"_load_state_dict_pre_hooks": OrderedDict()}
+            plain_class = parametrize.type_before_parametrizations(part)
+            return _parametrized_module, (plain_class, list(part.parametrizations)), state
 
     pickler = Pickler(file, pickle.HIGHEST_PROTOCOL)
     try:
@@ -79,6 +90,16 @@ def put_together(torch: Any, description: Description, wholes: dict[str, Any]) -
         raise Error(f"the loader's result cannot be put together in this process: {error}; {cure}") from error
     finally:
         storages.clear()
+
+
+def _parametrized_module(plain_class: Any, names: list[str]) -> Any:
+    """PyTorch gives each such module a class of its own, which no other process can import."""
+    parametrize = importlib.import_module("torch.nn.utils.parametrize")
+    module = plain_class.__new__(plain_class)
+    parametrize._inject_new_class(module)
+    for name in names:
+        parametrize._inject_property(module, name)
+    return module
 
 
 def _place_of(torch: Any, device: Any) -> str:

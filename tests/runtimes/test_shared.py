@@ -95,6 +95,7 @@ def small_model():
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 8))
     model[2].weight = model[0].weight
+    model.append(torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(8, 8)))
     model.register_buffer("table", torch.arange(12, dtype=torch.bfloat16).view(3, 4), persistent=False)
     model.register_buffer("nothing", torch.empty(0))
     model.column, model.note = model.table[:, 1], "kept"
