@@ -21,8 +21,9 @@ const PAUSES: (Duration, Duration) = (Duration::from_micros(50), Duration::from_
 pub(super) fn lendable_bytes(memory: &DeviceMemory) -> usize {
     let pool = memory.pool.idle_bytes();
     let pending = if has_frees_under_way(memory) { memory.ledger.pending.load(Relaxed) } else { 0 };
-    let stuck = (pool.all - pool.releasable).saturating_sub(pending);
-    memory.ledger.idle().saturating_sub(stuck) / memory.page * memory.page
+    // Blocks come and go between these readings. A difference could hide what was idle all along, so this is a sum.
+    let (idle, in_pool) = (memory.ledger.idle(), (pool.releasable + pending).min(pool.all));
+    (in_pool + idle.saturating_sub(pool.all)).min(idle) / memory.page * memory.page
 }
 
 fn has_frees_under_way(memory: &DeviceMemory) -> bool {
