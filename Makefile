@@ -68,8 +68,9 @@ run: $(EXAMPLE_DIR)/builtin_pool
 	$<
 	$(CARGO_OUTPUT)/aclalloc replay $(wildcard traces/*.csv.gz)
 
+# rustdoc would warn that it cannot reach make's job server.
 test-rust:
-	$(CARGO) test --locked --features cudarc
+	MAKEFLAGS= $(CARGO) test --locked --features cudarc
 
 lint-rust:
 	$(CARGO) fmt --check

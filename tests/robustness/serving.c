@@ -112,6 +112,8 @@ TEST_WITH(no_byte_is_wrong_no_request_starves_and_nothing_grows, .only = ON_FAKE
         OK(aclallocFree(served[i].model.weights, streams[0]));
         leave(served[i].model);
     }
+    /* A stream's heap may keep one event for as long as the stream is attached. */
+    for (size_t i = 0; i < THREADS; i++) OK(aclallocDetach(streams[i]));
     CHECK_ALL_RETURNED();
     /* A trim leaves the unpinning to a thread when its own events have not passed yet, as with these delays. */
     for (int tries = 0; tries < 1000 && fakeLedger().events + statistic("pinned_reserved_bytes") > 0; tries++)
