@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use super::unfreed::keep_until_copied;
 use super::{Address, Device, Transfer};
 use crate::error::Result;
 use crate::placement::overlap;
@@ -11,11 +12,11 @@ use crate::placement::overlap;
 pub(crate) const PART_LEN: usize = 32 << 20;
 
 /// Host memory that is its holder's alone, and that one copy can reach.
-pub(crate) trait HostBytes {
+pub(crate) trait HostBytes: Send + 'static {
     fn start(&self) -> Address;
 }
 
-pub(crate) struct Backup<Bytes> {
+pub(crate) struct Backup<Bytes: HostBytes> {
     device: Device,
     parts: Vec<(Range<Address>, Bytes)>,
     /// Whether a copy may be running.
@@ -59,9 +60,7 @@ impl<Bytes: HostBytes> Backup<Bytes> {
         // SAFETY: the caller vouches for the device's range until `settle`, and the host's bytes are ours alone.
         unsafe { self.device.start_copy(transfer) }
     }
-}
 
-impl<Bytes> Backup<Bytes> {
     pub(crate) fn len(&self) -> usize {
         self.parts.iter().map(|(part, _)| part.len()).sum()
     }
@@ -83,11 +82,10 @@ impl<Bytes> Backup<Bytes> {
     }
 }
 
-impl<Bytes> Drop for Backup<Bytes> {
+impl<Bytes: HostBytes> Drop for Backup<Bytes> {
     fn drop(&mut self) {
         if self.settle().is_err() {
-            // A copy may still be writing there.
-            std::mem::forget(std::mem::take(&mut self.parts));
+            keep_until_copied(self.device, std::mem::take(&mut self.parts));
         }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::unfreed::keep_until_copied;
 use super::{Address, Device, RawStream, Residence, Transfer};
 use crate::error::Result;
 
@@ -38,8 +39,7 @@ pub(crate) fn find_change(device: Device, range: Range<Address>, byte: u8) -> Re
         // SAFETY: the caller vouches for the range, and the copy into the buffer is waited for.
         let copy = || unsafe { device.copy(transfer, None) };
         if let Err(error) = copy().or_else(|_| copy()) {
-            // A copy may still be writing to it.
-            std::mem::forget(buffer);
+            keep_until_copied(device, buffer);
             return Err(error);
         }
         if *found != expected[..found.len()] {

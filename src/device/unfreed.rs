@@ -16,6 +16,19 @@ pub(crate) fn keep_release(device: Device, release: Release) {
     KEPT.get().lock().push((device.ordinal(), release));
 }
 
+/// For host memory that a copy of the library's own may still be using, after a wait for it has failed. Any
+/// lock may be held.
+pub(super) fn keep_until_copied(device: Device, memory: impl Send + 'static) {
+    let memory = Mutex::new(Some(memory));
+    let release = move || {
+        device.finish_copies()?;
+        let unused = memory.lock().take();
+        drop(unused);
+        Ok(Some(0))
+    };
+    keep_release(device, Box::new(release));
+}
+
 pub(crate) fn has_kept_releases(device: Device) -> bool {
     KEPT.get().lock().iter().any(|(ordinal, _)| *ordinal == device.ordinal())
 }

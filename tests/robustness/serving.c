@@ -115,9 +115,5 @@ TEST_WITH(no_byte_is_wrong_no_request_starves_and_nothing_grows, .only = ON_FAKE
     /* A stream's heap may keep one event for as long as the stream is attached. */
     for (size_t i = 0; i < THREADS; i++) OK(aclallocDetach(streams[i]));
     CHECK_ALL_RETURNED();
-    /* A trim leaves the unpinning to a thread when its own events have not passed yet, as with these delays. */
-    for (int tries = 0; tries < 1000 && fakeLedger().events + statistic("pinned_reserved_bytes") > 0; tries++)
-        sleepMilliseconds(10), trim(0);
-    CHECK_EQ(statistic("pinned_reserved_bytes"), 0);
-    CHECK_EQ(fakeLedger().events, 0);
+    CHECK_ALL_UNPINNED();
 }

@@ -8,6 +8,7 @@
 
 #define SIZE (2 * GRANULE)
 #define MARK_SIZE 8
+#define LIMIT "18MiB"
 
 typedef struct Sweep {
     const char *name;
@@ -154,20 +155,22 @@ static void sleepAndWake(void) {
     STEP(aclallocWake(0, NULL));
 }
 
-/* The limit has room for one of the two. */
+/* The limit has room for one of the two. They are small, since copying them takes most of the sweep's time. */
 static void swapModels(aclrtStream stream) {
     static const char *const names[] = {"read-only", "other"};
     Block weights[COUNT_OF(names)];
     OK(aclallocConfigureTag(names[0], "read_only=on"));
+    OK(aclallocConfigure("limit=8MiB"));
     for (size_t turn = 0; turn < 5; turn++) {
         size_t at = turn % COUNT_OF(names);
         STEP(aclallocEnterModel(names[at], turn == at ? ACLALLOC_MODEL_LOADING : 0, ACLALLOC_NO_TIMEOUT));
-        if (turn == at) weights[at] = take(5 * GRANULE, stream);
+        if (turn == at) weights[at] = take(SIZE, stream);
         if (turn >= 3) checkAndGiveBack(weights[at], stream);
         else queueReading(weights[at], stream);
         STEP(aclallocLeaveModel(names[at]));
     }
     CHECK_GE(tagStatistic(names[0], "sleep_count"), 1);
+    OK(aclallocConfigure("limit=" LIMIT));
 }
 
 static void captureAndReplay(aclrtStream stream, aclrtStream other) {
@@ -239,15 +242,14 @@ static void enterAndLeaveTheHeadroom(aclrtStream first, aclrtStream second) {
 
 static void checkNothingLeaked(void) {
     CHECK_ALL_RETURNED();
+    CHECK_ALL_UNPINNED();
     FakeCudaLedger ledger = fakeLedger();
     CHECK_EQ(ledger.physicalBytes[0], 0);
     CHECK_EQ(ledger.allocations, 0);
     CHECK_EQ(ledger.handles, 0);
     CHECK_EQ(ledger.mappings, 0);
-    CHECK_EQ(ledger.events, 0);
     CHECK_EQ(ledger.userObjects, 0);
     CHECK_EQ(ledger.hostAllocations, 1); /* the readings */
-    CHECK_EQ(ledger.registeredBytes + statistic("pinned_reserved_bytes"), 0);
     CHECK_EQ(ledger.reservations, sweep.hasPages);
     checkFakeDriver();
 }
@@ -283,7 +285,7 @@ static void runWorkload(void) {
     checkNothingLeaked();
 }
 
-TEST_WITH(every_driver_call_may_fail, .only = ON_FAKE, .variants = sweepNames, .config = "limit=18MiB",
+TEST_WITH(every_driver_call_may_fail, .only = ON_FAKE, .variants = sweepNames, .config = "limit=" LIMIT,
           .environment = "FAKE_CUDA_DIRTY=off ACLALLOC_LOG=off", .timeoutSeconds = 600) {
     for (size_t i = 0; i < COUNT_OF(sweeps); i++)
         if (strcmp(sweeps[i].name, testVariant()) == 0) sweep = sweeps[i];

@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include "driver.h"
+#include "threads.h"
 
 const char *const builtInAllocators[] = {"allocator=pool", "allocator=direct",
                                          "allocator=thread_local", NULL};
@@ -138,6 +139,18 @@ void checkAllReturned(const char *at) {
     }
     if (statistic("alloc_count") != statistic("free_count"))
         failAt(at, "alloc_count and free_count differ");
+}
+
+void checkAllUnpinned(const char *at) {
+    enum { PATIENCE_MILLISECONDS = 10000 };
+    for (unsigned waited = 0;; ++waited, sleepMilliseconds(1), trim(0)) {
+        unsigned long long bytes = statistic("pinned_reserved_bytes");
+        FakeCudaLedger ledger = fakeLedger();
+        if (bytes + ledger.registeredBytes + ledger.events == 0) return;
+        if (waited == PATIENCE_MILLISECONDS)
+            failAt(at, "the pool counts %llu pinned bytes, and the driver %llu and %llu events", bytes,
+                   (unsigned long long)ledger.registeredBytes, (unsigned long long)ledger.events);
+    }
 }
 
 Registration registrationOf(aclrtStream stream) {

@@ -53,6 +53,11 @@ size_t trim(size_t keepBytes);
 #define CHECK_ALL_RETURNED() checkAllReturned(HERE)
 void checkAllReturned(const char *at);
 
+/* Likewise for pinned memory and the fake's events. A trim that finds work leaves the unpinning to a thread,
+ * so this waits for it. */
+#define CHECK_ALL_UNPINNED() checkAllUnpinned(HERE)
+void checkAllUnpinned(const char *at);
+
 /* What is registered on a stream, as a runtime sees it. */
 typedef struct Registration {
     aclrtAllocatorDesc desc;
