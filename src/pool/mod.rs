@@ -147,9 +147,10 @@ impl Pool {
 
     /// Releases idle memory until `wanted` bytes have gone, and returns how many have.
     pub(crate) fn release(&self, wanted: usize, patience: Patience) -> Result<usize> {
+        let mut released = self.finish_sleeps()?;
         let mut state = self.state.lock();
         state.budget.forget_peak();
-        let mut released = state.source.pages.as_mut().map_or(Ok(0), |pages| pages.sweep())?;
+        released += state.source.pages.as_mut().map_or(Ok(0), |pages| pages.sweep())?;
         state.withdraw_all(Terms::Pressed, |_| true)?;
         drop(state);
         released += self.release_done(wanted.saturating_sub(released))?;

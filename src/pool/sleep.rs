@@ -156,6 +156,25 @@ impl Pool {
         }
     }
 
+    /// Releases what a failed sleep or wake has left of sleeping sections' memory, and returns the bytes. No lock
+    /// may be held.
+    pub(super) fn finish_sleeps(&self) -> Result<usize> {
+        let mut released = 0;
+        for (place, bed) in self.beds(|section| section.is_asleep) {
+            // Whoever has it is at work on it.
+            let Some(bed) = bed.try_lock() else { continue };
+            let left = match (&bed.slumber, &self.state.lock().source.pages) {
+                (Some(slumber), Some(pages)) => pages.bytes_still_up(&slumber.layout),
+                _ => 0,
+            };
+            if left > 0 {
+                self.put_down(&[(place, bed)])?;
+                released += left;
+            }
+        }
+        Ok(released)
+    }
+
     /// In the order in which they are locked.
     fn beds(&self, is_wanted: impl Fn(&Section) -> bool) -> Vec<(Place, Arc<Mutex<Bed>>)> {
         let state = self.state.lock();

@@ -317,6 +317,11 @@ impl Pages {
         Ok(())
     }
 
+    /// The memory that `put_down` has yet to release.
+    pub(crate) fn bytes_still_up(&self, layout: &Layout) -> usize {
+        layout.homes.iter().filter(|home| self.homes.contains_key(&home.start)).map(Range::len).sum()
+    }
+
     /// Undoes `put_down`, with new memory. After a failure either can be called again.
     pub(crate) fn bring_up(&mut self, layout: &Layout) -> Result<()> {
         let _scope = Scope::enter(self.books.device)?;

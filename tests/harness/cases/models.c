@@ -236,6 +236,27 @@ TEST_WITH(a_wake_maps_the_next_piece_while_the_last_is_copied, .only = ON_FAKE,
     CHECK_EQ(CU(fakeCudaCallCount)("wait"), 1);
 }
 
+static const char *const contents[] = {"kept", "discarded", NULL};
+
+/* The driver keeps failing, so the model can neither finish falling asleep nor get up again. */
+TEST_WITH(a_sleep_that_fails_halfway_keeps_no_room_from_the_next_request, .only = ON_FAKE, .config = ROOM_FOR_ONE,
+          .variants = contents) {
+    aclrtStream stream = attachedStream(NULL);
+    bool isKept = testVariant() == contents[0];
+    Model a = loadModel("a", stream);
+    for (uint64_t nth = 1, hits = 1; hits > 0; nth++) {
+        finish(stream);
+        CU(fakeCudaFailCall)("any", nth, CUDA_ERROR_UNKNOWN, true);
+        aclError code = aclallocSleep(0, "a", isKept ? ACLALLOC_SLEEP_KEEP : ACLALLOC_SLEEP_DISCARD);
+        hits = CU(fakeCudaClearFailures)();
+        CHECK(hits > 0 || code == ACL_SUCCESS);
+        OK(aclallocFree(allocate(MODEL_SIZE, stream), stream));
+        enter(a);
+        if (isKept) serve(a, stream);
+        leave(a);
+    }
+}
+
 TEST_WITH(a_pinned_model_stays_awake_and_a_discarded_one_is_not_saved, .config = ROOM_FOR_TWO) {
     aclrtStream stream = attachedStream(NULL);
     OK(aclallocConfigureTag("a", "pinned=on"));
