@@ -294,10 +294,10 @@ TEST_WITH(every_driver_call_may_fail, .only = ON_FAKE, .variants = sweepNames, .
     CHECK(hasFailed != MAP_FAILED);
     uint64_t nth = 0;
     do {
-        fprintf(stderr, "failing call %llu\r", (unsigned long long)++nth);
         *hasFailed = false;
-        callsUntilFailure = nth;
-        inForkedChild(runWorkload);
+        callsUntilFailure = ++nth;
+        int status = statusOfForkedChild(runWorkload);
+        if (status != 0) FAIL("wait status %#x when call %llu fails", (unsigned)status, (unsigned long long)nth);
     } while (*hasFailed);
     CHECK_GE(nth, 100);
 }

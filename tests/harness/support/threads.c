@@ -56,7 +56,7 @@ void onThreads(size_t count, void (*body)(size_t number)) {
     pthread_barrier_destroy(&allStarted);
 }
 
-void inForkedChild(void (*body)(void)) {
+int statusOfForkedChild(void (*body)(void)) {
     pid_t child = fork();
     CHECK(child >= 0);
     if (child == 0) {
@@ -65,6 +65,11 @@ void inForkedChild(void (*body)(void)) {
     }
     int status;
     CHECK_EQ(waitpid(child, &status, 0), child);
+    return status;
+}
+
+void inForkedChild(void (*body)(void)) {
+    int status = statusOfForkedChild(body);
     if (status != 0) FAIL("the forked child ended with wait status %#x", (unsigned)status);
 }
 

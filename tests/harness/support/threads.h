@@ -19,6 +19,8 @@ void onThreads(size_t count, void (*body)(size_t number));
 
 /* Runs `body` in a forked child, and fails unless the child exits with status 0. */
 void inForkedChild(void (*body)(void));
+/* Likewise, and leaves the verdict on its wait status to the caller. */
+int statusOfForkedChild(void (*body)(void));
 
 /* A flag that is raised once. It starts as all zeros. */
 typedef struct Flag {
