@@ -27,7 +27,7 @@ bench-shared: python-package runtimes-venv
 
 bench-models: python-package fake-cuda
 	PYTHONPATH=$(BUILD)/python ACLALLOC_CONFIG=backend=host $(PYTHON) benches/models.py
-	PYTHONPATH=$(BUILD)/python ACLALLOC_CONFIG=backend=cuda $(ON_FAKE_CUDA) $(PYTHON) benches/models.py
+	PYTHONPATH=$(BUILD)/python ACLALLOC_CONFIG=backend=cuda $(ON_FAKE_CUDA) $(PYTHON) benches/models.py --gpu
 
 bench-start-up: python-package
 	$(PYTHON) benches/start_up.py $(STAGED_PACKAGE)/bin/aclalloc $(OPTIONS)

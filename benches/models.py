@@ -1,8 +1,9 @@
 """What models cost, as ratios and counts within one run.
 
-Entering is timed on device 0, with one known stream, and swapping in the CPU's pool.
+With --gpu it times entering on device 0, with one known stream. Without, entering and swapping in the CPU's pool.
 """
 
+import argparse
 import ctypes
 import mmap
 import statistics
@@ -70,13 +71,17 @@ def swapping(read_only: bool) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu", action="store_true")
+    is_on_gpu = parser.parse_args().gpu
+    print("Device 0:" if is_on_gpu else "The CPU's pool:")
     awake = aclalloc.Model("awake")
     with awake.loading():
-        aclalloc.malloc(MiB, 0)
+        aclalloc.malloc(MiB, 0 if is_on_gpu else "cpu")
     entering(awake)
-    print("The CPU's pool:")
-    swapping(False)
-    swapping(True)
+    if not is_on_gpu:
+        swapping(False)
+        swapping(True)
 
 
 if __name__ == "__main__":
