@@ -15,7 +15,7 @@ use super::fences::Fences;
 use super::graphs::scopes::unless_capture_is_starting;
 use super::promise::{Promise, Vouch};
 use super::stream::{Runtime, Stream, StreamId};
-use crate::device::{Device, PerDevice, RawStream};
+use crate::device::{Device, PerDevice, RawStream, Scope};
 use crate::error::Result;
 use crate::sync::Mutex;
 
@@ -164,7 +164,12 @@ pub(crate) fn prove_without_barrier(legacy: Stream) -> Result<Option<Arc<Fence>>
 pub(crate) fn prove_if_idle(legacy: Stream) -> Result<Option<Arc<Fence>>> {
     let Stream { device, raw, .. } = legacy;
     let is_idle = || -> Result<_> {
-        Ok(!device.is_started()? || (!device.is_capturing(raw)? && device.is_stream_done(raw)?))
+        if !device.is_started()? {
+            return Ok(true);
+        }
+        // For the legacy stream both calls need the context.
+        let _scope = (raw == RawStream::LEGACY).then(|| Scope::enter(device)).transpose()?;
+        Ok(!device.is_capturing(raw)? && device.is_stream_done(raw)?)
     };
     Ok((unless_capture_is_starting(device, is_idle).transpose()? == Some(true)).then(|| Fence::done(legacy)))
 }
