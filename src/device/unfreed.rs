@@ -19,9 +19,10 @@ pub(crate) fn keep_release(device: Device, release: Release) {
 /// For host memory that a copy of the library's own may still be using, after a wait for it has failed. Any
 /// lock may be held.
 pub(super) fn keep_until_copied(device: Device, memory: impl Send + 'static) {
-    let memory = Mutex::new(Some(memory));
+    let (memory, finish) =
+        (Mutex::new(Some(memory)), within(device, device.life(), move || device.finish_copies()));
     let release = move || {
-        device.finish_copies()?;
+        finish()?;
         let unused = memory.lock().take();
         drop(unused);
         Ok(Some(0))

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::memory::DeviceMemory;
 use super::{idle, relief, startup, watchers};
 use crate::books::blocks::Block;
-use crate::device::{Address, Device};
+use crate::device::{self, Address, Device};
 use crate::error::{Result, is_refusal};
 use crate::order::Vouch;
 use crate::pool::pinned;
@@ -27,11 +27,15 @@ pub(crate) fn lend_pinned(device: Device, size: usize) -> Result<Address> {
     with_room(|| pinned::lend(device, size)).inspect(|_| idle::watch())
 }
 
-/// The backups of blocks that were freed since may be what a request lacks.
+/// The backups of blocks that were freed since, or of a sleep that failed, may be what a request lacks.
 fn with_room<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
     let forget_backups = || {
         let pieces = pinned::figures().pieces;
-        DeviceMemory::all().for_each(|memory| memory.pool.forget_freed_sleepers());
+        for memory in DeviceMemory::all() {
+            memory.pool.forget_freed_sleepers();
+            // What fails again stays kept.
+            let _ = device::retry_releases(memory.device);
+        }
         Ok(pinned::figures().pieces.lost() > pieces.lost())
     };
     relief::retry_after(attempt(), forget_backups, &attempt)

@@ -11,6 +11,7 @@ use crate::insight::debug;
 use crate::order::{KnownWork, this_thread};
 use crate::pool::{self, Bedtime, Contents, SleepWait, Sleepers};
 use crate::router::memory::DeviceMemory;
+use crate::router::relief;
 use crate::router::reset::notice_reset;
 
 /// Keeps callers out of some models. They count as asleep on the device afterwards, unless they were woken, since
@@ -74,7 +75,13 @@ pub(super) fn known_work() -> Result<Option<KnownWork>> {
 
 pub(super) fn sleep(memory: &DeviceMemory, bedtime: Bedtime) -> Result<()> {
     notice_reset(memory.device);
-    debug::around_sleep(memory.device, bedtime.sleepers, bedtime.contents, || memory.pool.sleep(bedtime))
+    let attempt = || {
+        debug::around_sleep(memory.device, bedtime.sleepers, bedtime.contents, || memory.pool.sleep(bedtime))
+    };
+    // The backup of a sleep that failed may hold the pinned memory that this one lacks.
+    let retry_releases =
+        || Ok(device::has_kept_releases(memory.device) && device::retry_releases(memory.device).is_ok());
+    relief::retry_after(attempt(), retry_releases, attempt)
 }
 
 /// Whether only this model cannot sleep just now: the host has no room for it, or a capture is in the way.

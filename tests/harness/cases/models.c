@@ -257,6 +257,33 @@ TEST_WITH(a_sleep_that_fails_halfway_keeps_no_room_from_the_next_request, .only 
     }
 }
 
+static const char *const sequels[] = {"another sleep", "a pinned block", "a reset", NULL};
+
+/* The backup is kept while its copies may be running. */
+TEST_WITH(the_backup_of_a_sleep_that_failed_is_given_up, .only = ON_FAKE, .config = "pinned_limit=8MiB",
+          .variants = sequels) {
+    useCudaDevice(0);
+    aclrtStream stream = attachedStream(NULL);
+    Model a = loadModel("a", stream);
+    finish(stream);
+    CU(fakeCudaFailCall)("cuStreamSynchronize", 1, CUDA_ERROR_UNKNOWN, true);
+    FAILS(aclallocSleep(0, "a", ACLALLOC_SLEEP_KEEP), ACL_ERROR_RT_DRV_INTERNAL_ERROR, "cuStreamSynchronize");
+    CU(fakeCudaClearFailures)();
+    CHECK_EQ(statistic("pinned_live_bytes"), MODEL_SIZE);
+    if (testVariant() == sequels[0]) {
+        OK(aclallocSleep(0, "a", ACLALLOC_SLEEP_KEEP));
+        serve(a, stream);
+    } else if (testVariant() == sequels[1]) {
+        allocate(MODEL_SIZE, attachedStream("memory=pinned_host"));
+    } else {
+        OK(CU(cuDevicePrimaryCtxReset_v2)(0));
+        CU(fakeCudaResetCallCounts)();
+        trim(0);
+        CHECK_EQ(statistic("pinned_live_bytes"), 0);
+        CHECK_EQ(CU(fakeCudaCallCount)("cuStreamCreate") + CU(fakeCudaCallCount)("cuStreamSynchronize"), 0);
+    }
+}
+
 TEST_WITH(a_pinned_model_stays_awake_and_a_discarded_one_is_not_saved, .config = ROOM_FOR_TWO) {
     aclrtStream stream = attachedStream(NULL);
     OK(aclallocConfigureTag("a", "pinned=on"));
