@@ -180,10 +180,11 @@ TEST_WITH(a_free_that_fails_leaves_the_key_open, .only = ON_FAKE) {
     aclrtStream stream = newStream();
     char key[KEY_ROOM], *buffer = deviceBuffer(KiB);
     OK(aclrtIpcMemGetExportKey(buffer, KiB, key, KEY_ROOM, 0));
-    fill(buffer, KiB, 1, stream);
+    Gate *gate = holdStream(stream); /* a free needs an event only behind work */
     CU(fakeCudaFailCall)("cuEventRecord", 1, CUDA_ERROR_UNKNOWN, true);
     CHECK_NE(aclrtFree(buffer), ACL_SUCCESS);
     CU(fakeCudaClearFailures)();
+    openGate(gate);
     CHECK_EQ(imported(key, 0), buffer);
 }
 
