@@ -143,6 +143,15 @@ pub(crate) fn is_refusal<T>(outcome: &Result<T>) -> bool {
     outcome.as_ref().is_err_and(Error::is_out_of_memory)
 }
 
+/// If `outcome` is a refusal and `relieve` says that it has done anything, makes another attempt.
+pub(crate) fn retry_after<T>(
+    outcome: Result<T>,
+    relieve: impl FnOnce() -> Result<bool>,
+    attempt: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    if is_refusal(&outcome) && relieve()? { attempt() } else { outcome }
+}
+
 /// Cleaning up after the driver has shut down succeeds, since everything is gone with it.
 pub(crate) fn unless_shutdown(outcome: Result<()>) -> Result<()> {
     outcome.or_else(|error| if error.is_shutdown() { Ok(()) } else { Err(error) })

@@ -9,7 +9,7 @@ use crate::api::dispatch;
 use crate::cann::lifetime::Lifetime;
 use crate::cann::log_failed_release;
 use crate::device::{self, Address, Task};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, retry_after};
 use crate::order::release::{self, Kind};
 use crate::order::runtime_streams::prove_without_barrier;
 use crate::order::{Fence, Runtime, Urgency, uses, whole_device};
@@ -143,7 +143,7 @@ fn allocate_block(allocator: &Allocator, size: usize) -> Result<Address> {
     let device = allocator.device().0;
     let attempt = || dispatch::allocate(size, allocator.stream.place());
     // Dropped buffers that still wait for their work may be what the allocator lacks.
-    router::retry_after(
+    retry_after(
         attempt(),
         || Ok(size <= device.total_memory() && release::wait_for_prompt_releases(device)),
         attempt,

@@ -45,7 +45,7 @@ pub use self::models::wake;
 pub(crate) use self::models::{sleep, with_room_outside};
 pub(crate) use self::pinned::lend_pinned;
 pub use self::pressure::{PressureCallback, Shortage, add_pressure_callback, remove_pressure_callback};
-pub(crate) use self::relief::{retry_after, wait_for_all_releases};
+pub(crate) use self::relief::wait_for_all_releases;
 pub(crate) use self::request::{
     allocate_in_graph, allocate_or_fall_back, allocate_unattached, reuses_memory,
 };

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::memory::DeviceMemory;
-use super::{idle, relief, startup, watchers};
+use super::{idle, startup, watchers};
 use crate::books::blocks::Block;
 use crate::device::{self, Address, Device};
-use crate::error::{Result, is_refusal};
+use crate::error::{Result, is_refusal, retry_after};
 use crate::order::Vouch;
 use crate::pool::pinned;
 
@@ -38,5 +38,5 @@ fn with_room<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
         }
         Ok(pinned::figures().pieces.lost() > pieces.lost())
     };
-    relief::retry_after(attempt(), forget_backups, &attempt)
+    retry_after(attempt(), forget_backups, &attempt)
 }

@@ -4,7 +4,7 @@ use super::memory::DeviceMemory;
 use super::{caches, relief, startup};
 use crate::books::blocks::{Block, Wish};
 use crate::device::Address;
-use crate::error::{Result, is_refusal};
+use crate::error::{Result, is_refusal, retry_after};
 use crate::pool::{Claim, Request, Seat};
 
 pub(super) fn allocate(seat: &Seat, claim: Claim, Wish { size, hint, .. }: Wish) -> Result<Block> {
@@ -19,8 +19,7 @@ pub(super) fn allocate(seat: &Seat, claim: Claim, Wish { size, hint, .. }: Wish)
         _ => Ok(false),
     };
     // The block is there, whether or not the cache can leave the headroom.
-    let serve =
-        || relief::retry_after(attempt(), surrender, attempt).inspect(|_| drop(memory.pool.leave_headroom()));
+    let serve = || retry_after(attempt(), surrender, attempt).inspect(|_| drop(memory.pool.leave_headroom()));
     let Some(account) = request.heap.account else { return serve() };
     if memory.pool.is_below_floor(request.heap) {
         startup::keep_floors(memory)?;

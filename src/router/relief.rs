@@ -9,22 +9,13 @@ use super::neighbours::{self, Errand, Need};
 use crate::books::Patience;
 use crate::books::ledger::device_is_full;
 use crate::device::{self, Device};
-use crate::error::{Result, is_refusal};
+use crate::error::{Result, is_refusal, retry_after};
 use crate::order::{Urgency, release, whole_device};
 
 /// How often a refused request makes room again because other threads got in its way. The pause for
 /// one that is still giving memory back grows by a step each round.
 const RELIEF_ROUNDS: u32 = 64;
 const RELIEF_PAUSE_STEP: Duration = Duration::from_micros(200);
-
-/// If `outcome` is a refusal and `relieve` says that it has done anything, makes another attempt.
-pub(crate) fn retry_after<T>(
-    outcome: Result<T>,
-    relieve: impl FnOnce() -> Result<bool>,
-    attempt: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    if is_refusal(&outcome) && relieve()? { attempt() } else { outcome }
-}
 
 /// Runs `attempt`, which takes `size` more live bytes, and makes room for it if that could help. No lock may
 /// be held.

@@ -1,12 +1,12 @@
 //! Requests to a user's own allocator, as the recording and the debug checks see them.
 
 use super::memory::DeviceMemory;
-use super::{relief, startup};
+use super::startup;
 use crate::books::blocks::Origin;
 use crate::books::tag::TagId;
 use crate::detours;
 use crate::device::{self, Device};
-use crate::error::{Result, is_refusal};
+use crate::error::{Result, is_refusal, retry_after};
 use crate::insight;
 use crate::insight::debug::{self, Remains};
 use crate::order::{After, Stream, graphs, whole_device};
@@ -41,7 +41,7 @@ fn request(callbacks: Callbacks, origin: Origin, size: usize) -> Result<UserBloc
     // Its own delayed frees may be what it lacks.
     let relieve = || finish_delayed(|delayed| delayed.callbacks.object == callbacks.object);
     // No account counts the block, so it holds its tag itself.
-    relief::retry_after(attempt(), relieve, attempt)
+    retry_after(attempt(), relieve, attempt)
         .inspect(|_| origin.tag.hold().into_iter().for_each(|held| _ = held.keep()))
 }
 

@@ -9,7 +9,7 @@ use super::{Place, current_gpu, pointers, slots, warm};
 use crate::books::blocks::{self, Wish};
 use crate::books::scope::{self, Scope};
 use crate::device::{self, Address, Device, RawStream};
-use crate::error::{Result, unless_shutdown};
+use crate::error::{Result, retry_after, unless_shutdown};
 use crate::order::graphs::{self, GraphPoolId};
 use crate::order::{Runtime, Stream};
 use crate::pool::Passed;
@@ -95,7 +95,7 @@ pub(crate) fn allocate_lasting_segment(
     };
     // This is when PyTorch's own allocator gives up what its graphs may still use.
     let surrender = || Ok(!is_capturing && router::surrender_kept_caches(stream.device, Runtime::Torch)?);
-    in_own_scope(place, || router::retry_after(attempt(), surrender, attempt))
+    in_own_scope(place, || retry_after(attempt(), surrender, attempt))
 }
 
 /// PyTorch's allocator frees a segment when it wants the driver to have the memory, for its own next

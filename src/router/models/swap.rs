@@ -6,7 +6,7 @@ use super::roster::{self, LOOK_AGAIN, Locked};
 use crate::books::Books;
 use crate::books::tag::TagId;
 use crate::device::{self, Device};
-use crate::error::{Error, ErrorCode, Result, is_refusal};
+use crate::error::{Error, ErrorCode, Result, retry_after};
 use crate::insight::debug;
 use crate::order::{KnownWork, this_thread};
 use crate::pool::{self, Bedtime, Contents, SleepWait, Sleepers};
@@ -77,10 +77,10 @@ pub(super) fn sleep(memory: &DeviceMemory, bedtime: Bedtime) -> Result<()> {
     let attempt = || {
         debug::around_sleep(memory.device, bedtime.sleepers, bedtime.contents, || memory.pool.sleep(bedtime))
     };
-    let outcome = attempt();
     // The backup of a sleep that failed may hold the pinned memory that this one lacks.
-    let may_help = is_refusal(&outcome) && device::has_kept_releases(memory.device);
-    if may_help && device::retry_releases(memory.device).is_ok() { attempt() } else { outcome }
+    let retry_releases =
+        || Ok(device::has_kept_releases(memory.device) && device::retry_releases(memory.device).is_ok());
+    retry_after(attempt(), retry_releases, attempt)
 }
 
 /// Whether only this model cannot sleep just now: the host has no room for it, or a capture is in the way.
