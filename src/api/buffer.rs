@@ -5,11 +5,12 @@ use std::fmt;
 use std::ops::Range;
 
 use super::accesses::{Touch, wait_for};
-use super::host_function::{ObjectArc, check_outside};
+use super::host_function::ObjectArc;
 use super::memory::Memory;
 use super::{Allocator, Device};
 use crate::cann::after_synchronize;
 use crate::cann::locate::locate;
+use crate::device::callback::check_outside;
 use crate::device::{self, Address, Residence, Task};
 use crate::error::{Error, Result};
 

@@ -4,10 +4,11 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use super::host_function::{ObjectArc, check_outside};
+use super::host_function::ObjectArc;
 use super::{Device, Stream};
 use crate::cann::after_synchronize;
 use crate::cann::event::{self, EVENTS, EventKind, EventOptions};
+use crate::device::callback::check_outside;
 use crate::device::{RawEvent, Scope};
 use crate::error::{Error, ErrorCode, Result};
 

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Device;
-use super::host_function::{check_outside, release_outside};
+use super::host_function::release_outside;
 use crate::cann::handles::new_handle;
 use crate::cann::log_failed_release;
+use crate::device::callback::check_outside;
 use crate::error::Result;
 use crate::order::Runtime;
 use crate::order::graphs::{self, GraphPoolId};

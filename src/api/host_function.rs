@@ -1,6 +1,5 @@
 //! Keeps host functions out of the driver, which forbids calls from inside one.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cann::handles::new_handle;
-use crate::device::{Device, Life, PerDevice, background};
+use crate::device::{Device, Life, PerDevice, background, callback};
 use crate::error::{Error, ErrorCode, Result};
 use crate::sync::Mutex;
 
@@ -17,10 +16,6 @@ type Function = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// By number. They are kept here, since a reset makes the driver forget them and the buffers that they hold.
 static QUEUED: PerDevice<Mutex<HashMap<usize, (Life, Function)>>> = PerDevice::new();
-
-thread_local! {
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-}
 
 /// A user's host function that has not begun.
 pub(super) struct Queued(Device, usize);
@@ -39,9 +34,7 @@ impl Queued {
 
     fn finish(&self, finish: impl FnOnce(Function) -> Result<()>) -> Result<()> {
         let Some((_, function)) = QUEUED.get(self.0).lock().remove(&self.1) else { return Ok(()) };
-        let was_inside = IS_INSIDE.replace(true);
-        let outcome = catch_unwind(AssertUnwindSafe(|| finish(function)));
-        IS_INSIDE.set(was_inside);
+        let outcome = callback::inside(|| catch_unwind(AssertUnwindSafe(|| finish(function))));
         outcome.unwrap_or_else(|_| Err(Error::new(ErrorCode::RT_INTERNAL, "a host function panicked")))
     }
 }
@@ -62,17 +55,10 @@ pub(super) fn drop_those_lost(device: Device) {
     }
 }
 
-pub(super) fn check_outside() -> Result<()> {
-    if IS_INSIDE.get() {
-        return Err(Error::not_supported("a host function cannot make this call; make it on another thread"));
-    }
-    Ok(())
-}
-
 /// Runs `release` now or, from a host function, on a helper thread. If none can be had, it never runs, and
 /// is not dropped either.
 pub(super) fn release_outside(release: impl FnOnce() + Send + 'static) {
-    if !IS_INSIDE.get() {
+    if !callback::is_inside() {
         return release();
     }
     let mut release = ManuallyDrop::new(Some(release));

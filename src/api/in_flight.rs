@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use super::accesses::{end_of_work_on, wait_for};
 use super::copy::{Direction, HostCopy};
-use super::host_function::{check_outside, release_outside};
+use super::host_function::release_outside;
 use super::memory::release_behind;
 use super::{Buffer, Device, Stream};
 use crate::cann::after_synchronize;
 use crate::cann::lifetime::Lifetime;
 use crate::device::Address;
+use crate::device::callback::check_outside;
 use crate::error::{Error, Result};
 use crate::order::{Fence, Urgency, whole_device};
 

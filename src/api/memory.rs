@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::accesses::{Accesses, Touch};
-use super::host_function::check_outside;
 use super::{Allocator, Device};
 use crate::api::dispatch;
 use crate::cann::lifetime::Lifetime;
 use crate::cann::log_failed_release;
+use crate::device::callback::check_outside;
 use crate::device::{self, Address, Task};
 use crate::error::{Error, Result, retry_after};
 use crate::order::release::{self, Kind};

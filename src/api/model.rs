@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::host_function::check_outside;
 use super::settings::TagSettings;
 use crate::books::scope::Scope;
+use crate::device::callback::check_outside;
 use crate::error::Result;
 use crate::router::models::{self, Manner};
 

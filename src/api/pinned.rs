@@ -5,11 +5,12 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use super::Device;
-use super::host_function::{check_outside, release_outside};
+use super::host_function::release_outside;
 use crate::cann::lifetime::Lifetime;
 use crate::cann::log_failed_release;
 use crate::cann::memory::{allocate_pinned, free_pinned_after};
 use crate::cann::pending::PendingWork;
+use crate::device::callback::check_outside;
 use crate::device::{self, Address, Pinning};
 use crate::error::Result;
 

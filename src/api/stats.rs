@@ -1,7 +1,7 @@
 //! The statistics as structures. `tests/objects/stats.rs` keeps their fields equal to the library's lists.
 
 use super::Device;
-use super::host_function::check_outside;
+use crate::device::callback::check_outside;
 use crate::error::Result;
 use crate::insight::stats::{stat, tag_stat};
 use crate::router::{self, MemoryInfo};

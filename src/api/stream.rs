@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::Device;
 use super::dispatch::Place;
-use super::host_function::{ObjectArc, check_outside, drop_those_lost};
+use super::host_function::{ObjectArc, drop_those_lost};
 use super::registration::Registration;
 use crate::cann::handles::new_handle;
 use crate::cann::{self, context, log_failed_release, standalone};
+use crate::device::callback::check_outside;
 use crate::device::{self, RawStream};
 use crate::error::{Error, ErrorCode, Result};
 use crate::process::PerProcess;

@@ -34,8 +34,8 @@ impl Stream {
     /// Queues `function`, which runs on another thread in the stream's turn and holds up later work
     /// until it returns. `buffers` are treated as by [`Stream::submit`].
     ///
-    /// It may drop any object of this library, but their calls that need the device fail there. It must not
-    /// call CUDA, change settings, trim, sleep or wake. Its panic is the error of the next [`Stream::synchronize`].
+    /// It may drop any object of this library, but calls that need the device fail there, and it
+    /// must not call CUDA. Its panic is the error of the next [`Stream::synchronize`].
     pub fn launch_host_function(
         &self,
         buffers: &[&Buffer],

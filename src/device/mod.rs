@@ -3,6 +3,7 @@
 mod backend;
 pub(crate) mod background;
 pub(crate) mod backup;
+pub(crate) mod callback;
 mod counters;
 mod cuda;
 mod default_stream;

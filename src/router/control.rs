@@ -6,6 +6,7 @@ use super::memory::DeviceMemory;
 use super::startup::used_devices;
 use super::{caches, models, neighbours, user};
 use crate::books::Patience;
+use crate::device::callback::check_outside;
 use crate::device::{self, Device};
 use crate::error::{Error, Result};
 use crate::order::graphs::{self, GraphPoolId};
@@ -17,6 +18,7 @@ use crate::pool::pinned;
 /// Waits for earlier frees on a device, then releases idle memory until at most `keep` bytes of it
 /// are left, and does the same in the pinned pool. Returns the bytes that went back to the device.
 pub fn trim(device: i32, keep: usize) -> Result<usize> {
+    check_outside()?;
     // CuPy has no other way to ask for the caches that it keeps for graphs.
     let released = trim_for(&[Runtime::Cupy, Runtime::Ort], device::get(device)?, keep)?;
     pinned::trim(keep)?;

@@ -8,6 +8,7 @@ use super::{attachment, caches, idle, neighbours};
 use crate::books::tag::{Held, TagId};
 use crate::books::{Patience, edit_tag, naming};
 use crate::config::{self, TagSettings};
+use crate::device::callback::check_outside;
 use crate::device::{self, Device};
 use crate::error::{Error, Result};
 use crate::pool::pinned;
@@ -17,6 +18,7 @@ use crate::{group, insight};
 ///
 /// A bad string changes nothing. Idle memory above a new limit is released at once.
 pub fn configure(settings: &str) -> Result<()> {
+    check_outside()?;
     let earlier_tag = TagId::of_process();
     let earlier_group = group::settings();
     let earlier = config::configure(settings)?;
@@ -80,6 +82,7 @@ fn follow_group() -> Result<()> {
 ///
 /// They hold on each device apart. A budget below the tag's live bytes only stops new allocations.
 pub fn configure_tag(tag: &str, settings: &str) -> Result<()> {
+    check_outside()?;
     let settings = TagSettings::parse(settings)?;
     let place = settings.reserve.flatten().map(|_| device::current()).transpose()?;
     with_tag_settings(naming::hold_for(tag, settings)?.id(), settings, place, || Ok(()))

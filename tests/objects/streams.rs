@@ -79,6 +79,28 @@ fn a_host_function_may_drop_objects_but_not_call_the_device() {
 }
 
 #[test]
+fn a_host_function_cannot_change_what_the_pool_holds() {
+    let (device, _turn) = device();
+    let (stream, (report, reported)) = (Stream::new(device).unwrap(), mpsc::channel());
+    let function = move || {
+        let outcomes = [
+            aclalloc::configure("limit=none"),
+            aclalloc::configure_tag("a", "budget=none"),
+            aclalloc::trim(0, 0).map(drop),
+            // SAFETY: the test has no block to touch.
+            unsafe { aclalloc::sleep(0, None, aclalloc::Contents::Keep) },
+            aclalloc::wake(0, None),
+        ];
+        report.send(outcomes).unwrap();
+    };
+    stream.launch_host_function(&[], function).unwrap();
+    stream.synchronize().unwrap();
+    for outcome in reported.recv().unwrap() {
+        assert_fails(outcome, ErrorCode::NOT_SUPPORTED, "host function");
+    }
+}
+
+#[test]
 fn a_host_functions_panic_is_the_next_waits_error() {
     let (device, _turn) = device();
     let stream = Stream::new(device).unwrap();

@@ -21,7 +21,7 @@ use cudarc_of_program::driver::{
 
 use self::home::Home;
 pub use self::part::CudaPart;
-use super::host_function::check_outside;
+use crate::device::callback::check_outside;
 use crate::error::{Error, ErrorCode, Result};
 
 /// Elements of `T` on a GPU, from the allocator of a cudarc stream: the pool, unless another is registered.

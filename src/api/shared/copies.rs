@@ -11,6 +11,7 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use crate::common::text::quoted;
+use crate::device::callback::check_outside;
 use crate::device::{self, Access, Address, Device};
 use crate::error::{Error, Result};
 use crate::group;
@@ -101,6 +102,7 @@ impl Key {
 
 /// With no size it only finds, and gives `None` where this process would be the first.
 pub(crate) fn open(name: &str, size: Option<usize>, device: i32) -> Result<Option<Opened>> {
+    check_outside()?;
     if name.is_empty() || name.len() > MAX_KEY_BYTES {
         return Err(Error::invalid(format!(
             "a key has 1 to {MAX_KEY_BYTES} bytes, unlike {}",
@@ -215,6 +217,7 @@ fn not_open(address: Address) -> Error {
 }
 
 pub(crate) fn publish(address: Address) -> Result<()> {
+    check_outside()?;
     let mut keys = KEYS.get().lock();
     let key = keys.iter_mut().find(|key| key.address() == Some(address)).ok_or_else(|| not_open(address))?;
     if matches!(key.state, State::Published(..)) {

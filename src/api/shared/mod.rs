@@ -7,7 +7,7 @@ use std::{fmt, process, slice};
 
 use self::copies::Opened;
 use super::Device;
-use super::host_function::{check_outside, release_outside};
+use super::host_function::release_outside;
 use crate::cann::log_failed_release;
 use crate::error::{Error, Result};
 use crate::placement::Range;
@@ -34,7 +34,6 @@ impl Shared {
     }
 
     fn look_for(key: &str, size: Option<usize>, device: Device) -> Result<Option<Self>> {
-        check_outside()?;
         let opened = copies::open(key, size, device.ordinal())?;
         Ok(opened.map(|Opened { bytes, is_first }| Self {
             device,
@@ -52,7 +51,6 @@ impl Shared {
 
     /// Waits for the device's work, makes the bytes read-only, and lets the others have them.
     pub fn publish(&mut self) -> Result<()> {
-        check_outside()?;
         copies::publish(self.bytes.start).map(|()| self.filler = None)
     }
 

@@ -6,6 +6,7 @@ use super::waking;
 use crate::books::naming;
 use crate::books::tag::{Held, TagId};
 use crate::device;
+use crate::device::callback::check_outside;
 use crate::error::{Error, Result};
 use crate::pool::{Bedtime, Contents, SleepWait, Sleepers};
 use crate::router::memory::DeviceMemory;
@@ -14,6 +15,7 @@ use crate::router::shortage;
 /// Gives the physical memory of a tag, or of the whole pool, back to the driver and keeps its
 /// addresses. Nothing may touch its blocks until [`wake`]. Sleeping again does nothing.
 pub(crate) fn sleep(device: i32, tag: Option<&str>, contents: Contents, wait: SleepWait) -> Result<()> {
+    check_outside()?;
     let (memory, held) = (DeviceMemory::of(device::get(device)?), tag.map(naming::find).transpose()?);
     let tag = held.as_ref().map(Held::id);
     let touched = tag.map(|tag| memory.pool.models_with_part_of(tag)).unwrap_or_default();
@@ -47,6 +49,7 @@ pub(crate) fn sleep(device: i32, tag: Option<&str>, contents: Contents, wait: Sl
 
 /// Gives a sleeping tag, or all that sleep, memory again. Waking again does nothing.
 pub fn wake(device: i32, tag: Option<&str>) -> Result<()> {
+    check_outside()?;
     let (memory, held) = (DeviceMemory::of(device::get(device)?), tag.map(naming::find).transpose()?);
     let tag = held.as_ref().map(Held::id);
     let model = tag.filter(|tag| roster::lock().models.contains_key(tag));
